@@ -1,0 +1,234 @@
+"""Cutting observations into batches that the daemon takes quickly."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import limits
+from .columns import as_column, categories, is_column, owned, typed
+from .errors import Refused, refusal
+from .messages import ObserveMany
+from .outbox import Entry
+from .wire import Joined, seconds
+
+# A daemon answers queries between batches, so each is a millisecond or two of its work.
+ARRAY_VALUES = 1 << 18
+NAMES = 1 << 14
+_EXTRAS = ("weight", "at", "trials", "exposure", "features")
+
+
+class Detailed(NamedTuple):
+    """An observation that is more than a value."""
+
+    value: Any
+    weight: Any
+    at: Any
+    trials: Any
+    exposure: Any
+    features: Any
+
+
+class Mended(Joined):
+    """Some of its names are not the caller's."""
+
+
+def join(names: list[Any]) -> Joined:
+    """An invalid name becomes the empty one, which the daemon refuses for its own observations alone."""
+    try:
+        joined = Joined.of(names)
+        if joined.count(0) == len(names) and len(joined) <= len(names) * (limits.NAME_BYTES + 1):
+            return joined
+    except (TypeError, UnicodeEncodeError):
+        pass
+    return Mended.of([name if limits.is_name(name) else "" for name in names])
+
+
+@dataclass
+class Columns:
+    """Observations as columns. Without `codes`, there is a name for each, or one for all."""
+
+    names: list[Any]
+    values: Any
+    codes: Any = None
+    labels: list[Any] | None = None
+    extras: dict[str, Any] = field(default_factory=dict)
+    feature_names: list[str] | None = None
+    one_stream: bool = False
+    joined: Joined | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def batch_size(self) -> int:
+        named = not self.one_stream and (self.codes is None or len(self.names) > NAMES)
+        columns = [self.values, *self.extras.values()]
+        width = max(column.shape[1] if getattr(column, "ndim", 1) == 2 else 1 for column in columns)
+        slow = named or any(isinstance(column, list) for column in columns)
+        return max(min(NAMES if slow else ARRAY_VALUES, ARRAY_VALUES // width), 1)
+
+    def cut(self, start: int, end: int) -> "Columns":
+        extras = {name: column[start:end] if is_column(column) else column for name, column in self.extras.items()}
+        part = replace(self, values=self.values[start:end], extras=extras)
+        if self.codes is None:
+            part.names = self.names if self.one_stream else self.names[start:end]
+        elif len(self.names) > min(NAMES, len(part)):  # Only the names in use are sent.
+            codes = self.codes[start:end].tolist()
+            part.names, part.codes, part.joined = list(itemgetter(*codes, 0)(self.names))[:-1], None, None
+        else:
+            self.joined = part.joined = self.joined or join(self.names)
+            part.codes = self.codes[start:end].astype("<u2")
+        return part
+
+    def entries(self) -> Iterator[Entry | Refused]:
+        """One entry, unless it cannot be sent whole: then halves, down to the observation at fault."""
+        try:
+            yield self._entry()
+        except Refused as error:
+            if len(self) == 1:
+                name = self.names[0 if self.codes is None else self.codes[0]]
+                yield refusal(name, self.values[0], f"cannot take this observation ({error})")
+            else:
+                yield from self.cut(0, len(self) // 2).entries()
+                yield from self.cut(len(self) // 2, len(self)).entries()
+
+    def _entry(self) -> Entry:
+        names, codes = self.names, self.codes
+        values, labels = typed(self.values) if isinstance(self.values, list) else (owned(self.values), self.labels)
+        if self.labels is not None and len(self.labels) > min(NAMES, len(self)):
+            values, labels = typed([self.labels[code] for code in values.tolist()])
+        extras = {name: _extra(name, column) for name, column in self.extras.items()}
+        one_stream = self.one_stream
+        stream = join(names)[:-1].decode() if one_stream else self.joined or join(names)
+        request = ObserveMany(
+            stream=stream,
+            values=values,
+            codes=codes,
+            labels=labels,
+            feature_names=self.feature_names,
+            time=time.time(),
+            **extras,
+        )
+        entry = Entry.of(request, len(self), ordered="features" in extras)
+        # A queued batch keeps its names as bytes, not as an object for each.
+        odd_names = (
+            names if isinstance(stream, Joined) and (b"\0\0" in b"\0" + stream[:1] or b"\0\0" in stream) else None
+        )
+        entry.describe = _Describer(names if one_stream else odd_names or stream, codes, values, labels, one_stream)
+        return entry
+
+
+@dataclass
+class _Describer:
+    names: Any
+    codes: Any
+    values: Any
+    labels: list[Any] | None
+    one_stream: bool
+
+    def __call__(self, position: int) -> tuple[Any, Any]:
+        if isinstance(self.names, Joined):
+            self.names = self.names.names()
+        name = self.names[0 if self.one_stream else position if self.codes is None else self.codes[position]]
+        value = self.values[position]
+        value = value.tolist() if isinstance(self.values, np.ndarray) else value
+        return name, value if self.labels is None else self.labels[value]
+
+
+def _extra(name: str, column: Any) -> Any:
+    if isinstance(column, np.ndarray):
+        return np.array(column, "<f8", order="C")
+    if not isinstance(column, list):
+        return column
+    if name != "features":  # In a list, None would mean the default; here it is a missing number.
+        column = [np.nan if item is None else item for item in column]
+    numbers, labels = typed(column)
+    return column if labels else numbers
+
+
+def from_pending(items: list[Any]) -> Iterator[Columns]:
+    """`items` alternates stream and value, as single `observe` calls left them."""
+    names, values = items[0::2], items[1::2]
+    if Detailed not in set(map(type, values)):
+        yield Columns(names, values)
+        return
+    alike: dict[tuple[bool, bool, bool], list[tuple[Any, ...]]] = {}
+    for name, value in zip(names, values, strict=True):
+        row = value if type(value) is Detailed else Detailed(value, None, None, None, None, None)
+        shape = (row.features is not None, row.trials is not None, row.exposure is not None)
+        alike.setdefault(shape, []).append((name, *row))
+    now = time.time()
+    # Trials or an exposure say more about a new stream's model than a bare number does, so they go first.
+    for shape in sorted(alike, reverse=True):
+        names, values, *columns = map(list, zip(*alike[shape], strict=True))
+        extras = {
+            name: column for name, column in zip(_EXTRAS, columns, strict=True) if column.count(None) < len(column)
+        }
+        for name, default in (("weight", 1.0), ("at", now)):
+            if name in extras:
+                extras[name] = [default if item is None else item for item in extras[name]]
+        yield Columns(names, values, extras=extras)
+
+
+def from_arguments(stream: Any, values: Any, codes: Any, extras: dict[str, Any]) -> Columns:
+    """Checks that the arguments of `observe_many` fit together."""
+    labels, values = categories(values) or (None, as_column(values, "values"))
+    columns = Columns([stream], values, labels=labels, one_stream=isinstance(stream, str) and codes is None)
+    if codes is None and (coded := categories(stream)):
+        stream, codes = coded
+    if not isinstance(stream, str):
+        names = as_column(stream, "the names")
+        columns.names = names if isinstance(names, list) else names.tolist()
+    sized = {"names": columns.names} if codes is None and not columns.one_stream else {}
+    if codes is not None:
+        columns.names, columns.codes = _checked_codes(columns.names, np.asarray(codes))
+        sized["codes"] = columns.codes
+    if (features := extras["features"]) is not None:
+        columns.feature_names, extras["features"] = _features(features)
+    for name, given in extras.items():
+        if is_column(given):
+            sized[name] = columns.extras[name] = as_column(given, name)
+        elif given is not None:
+            columns.extras[name] = _number(given, name)
+    for name, column in sized.items():
+        if len(column) != len(values):
+            raise Refused(f"there are {len(values)} values but {len(column)} {name}; nothing was observed")
+    return columns
+
+
+def _number(given: Any, what: str) -> float:
+    try:
+        return float(seconds(given))
+    except (TypeError, ValueError):
+        raise Refused(f"{what} must be a number, or one for each value; got {given!r}") from None
+
+
+def _checked_codes(names: list[Any], codes: Any) -> tuple[list[Any], Any]:
+    if codes.ndim != 1 or (codes.size and codes.dtype.kind not in "iu"):
+        raise Refused(f"codes must be a column of integers; got {codes.dtype} of shape {codes.shape}")
+    # Seen as unsigned, negative codes are large, so one pass finds both faults.
+    wide = codes if codes.dtype.itemsize >= 4 and codes.dtype.isnative else codes.astype(np.int64)
+    if codes.size and wide.view(f"u{wide.dtype.itemsize}").max() >= len(names):
+        return [*names, None], np.where((wide < 0) | (wide >= len(names)), len(names), wide)
+    return names, codes
+
+
+def _features(features: Any) -> tuple[list[str] | None, Any]:
+    names = None
+    try:
+        if isinstance(features, Mapping):
+            names, features = (list(features), np.array([np.asarray(column, float) for column in features.values()]).T)
+        elif hasattr(features, "columns"):
+            names, features = list(features.columns), np.asarray(features, float)
+    except (TypeError, ValueError) as error:
+        raise Refused(f"features must be columns of numbers, all of one length: {error}") from None
+    features = as_column(features, "features")
+    if isinstance(features, np.ndarray) and features.ndim == 1:
+        if names is not None:
+            raise Refused("features must have a column, not one number, for each name")
+        features = features[:, None]
+    return names and [str(name) for name in names], features

@@ -1,0 +1,50 @@
+"""Operations are written once, as the request they make and the type they give; clients carry them out."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+
+import msgspec
+
+from .messages import Request
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# A request, and what reads its result.
+Call = tuple[Request, Callable[[Any], Result]]
+
+
+def giving(result: type[Result]) -> Callable[[Any], Result]:
+    return msgspec.msgpack.Decoder(result).decode
+
+
+class Caller(Protocol):
+    def _perform(self, request: Request, read: Callable[[Any], Result]) -> Result: ...
+
+
+class operation(Generic[Arguments, Result]):
+    """Makes a method that returns a `Call` into one that carries it out."""
+
+    def __init__(self, describe: Callable[Concatenate[Any, Arguments], Call[Result]]) -> None:
+        self._describe = describe
+        self.__doc__ = describe.__doc__
+
+    @overload
+    def __get__(self, client: None, owner: type) -> Self: ...
+
+    @overload
+    def __get__(self, client: Caller, owner: type) -> Callable[Arguments, Result]: ...
+
+    def __get__(self, client: Any, owner: type) -> Any:
+        return self._method.__get__(client, owner)
+
+    @functools.cached_property
+    def _method(self) -> Any:
+        describe = self._describe
+
+        @functools.wraps(describe)
+        def method(client: Caller, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            return client._perform(*describe(client, *args, **kwargs))
+
+        return method

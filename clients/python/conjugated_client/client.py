@@ -1,0 +1,157 @@
+"""The blocking client."""
+
+import functools
+import os
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+from .batches import Detailed, from_arguments
+from .calls import Result
+from .columns import SCALARS, frozen
+from .errors import Refused, refusal
+from .keys import KeyFile
+from .link import Target
+from .messages import Change, Request
+from .operations import Moment, Operations
+from .reader import Reader
+from .sender import Sender
+from .wire import encode_header
+
+DEFAULT_BUFFER = 1 << 21
+
+
+class Client(Operations):
+    """A connection to the daemon that threads may share and that survives a fork.
+
+    `buffer` is the most observations held unacknowledged. When it is full, "block" waits for up to
+    `timeout` seconds, as every call does, and "drop" counts the loss in `dropped`. `on_refused` is called,
+    on the client's own thread, for each refused observation, in place of `Refused` from the next `flush`.
+    """
+
+    def __init__(
+        self,
+        endpoint: str | None = None,
+        *,
+        timeout: float = 30.0,
+        buffer: int = DEFAULT_BUFFER,
+        when_full: Literal["block", "drop"] = "block",
+        on_refused: Callable[[Refused], None] | None = None,
+        key: KeyFile | None = None,
+        server_key: KeyFile | None = None,
+    ) -> None:
+        if when_full not in ("block", "drop"):
+            raise ValueError(f"when_full is 'block' or 'drop'; got {when_full!r}")
+        if not (buffer >= 1 and timeout > 0):
+            raise ValueError(f"buffer and timeout must be positive; got {buffer!r} and {timeout!r}")
+        target = Target(endpoint, key, server_key)
+        self.endpoint = target.endpoint
+        self._new_sender = functools.partial(Sender, target, timeout, int(buffer), when_full == "drop", on_refused)
+        self._start()
+        _clients.add(self)
+
+    def _start(self) -> None:
+        self._sender = self._new_sender()
+        self._reader = Reader(self._sender.target)
+        self._finalizers = [weakref.finalize(self, end) for end in (self._sender.retire, self._reader.close)]
+        for finalizer in self._finalizers:
+            finalizer.atexit = False
+
+    def _after_fork(self) -> None:
+        if not self._sender.closed:
+            for finalizer in self._finalizers:
+                finalizer.detach()
+            self._sender.abandon()
+            self._start()
+
+    @property
+    def dropped(self) -> int:
+        """Observations given up on: for a full buffer under when_full="drop", or at `close`."""
+        return self._sender.losses.dropped
+
+    def observe(
+        self,
+        stream: str,
+        value: Any,
+        weight: float | None = None,
+        at: Moment | None = None,
+        trials: int | None = None,
+        exposure: float | None = None,
+        features: Any = None,
+    ) -> None:
+        """Buffers one observation, which is sent within about 5 ms."""
+        sender = self._sender
+        if not (weight is at is trials is exposure is features is None and type(value) in SCALARS):
+            try:
+                value = Detailed(*map(frozen, (value, weight, at, trials, exposure, features)))
+            except (TypeError, ValueError) as error:
+                return sender.refuse(refusal(stream, value, str(error)))
+        pending = sender.pending
+        pending += (stream, value)  # One step for the interpreter, so threads cannot split the pair.
+        if len(pending) > sender.attention:
+            sender.attend()
+        return None
+
+    def observe_many(
+        self,
+        stream: Any,
+        values: Any,
+        *,
+        codes: Any = None,
+        weight: Any = None,
+        at: Any = None,
+        trials: Any = None,
+        exposure: Any = None,
+        features: Any = None,
+    ) -> None:
+        """Buffers copies of many observations.
+
+        `stream` is one name, a name for each value, or the names that `codes` point into. The other
+        arguments are one number for all values, or a column with an item for each.
+        """
+        extras = {"weight": weight, "at": at, "trials": trials, "exposure": exposure, "features": features}
+        try:
+            columns = from_arguments(stream, values, codes, extras)
+        except Refused as error:
+            self._sender.turn_away(len(values) if hasattr(values, "__len__") else 1, error)
+        else:
+            self._sender.add(columns)
+
+    def flush(self) -> None:
+        """Returns once all that was observed is on disk. Raises if any of it was refused."""
+        self._sender.flush()
+
+    def close(self) -> None:
+        """Flushes, and releases the connection."""
+        try:
+            self._sender.close()
+        finally:
+            self._reader.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _perform(self, request: Request, read: Callable[[Any], Result]) -> Result:
+        sender = self._sender
+        if isinstance(request, Change):
+            return read(sender.command(request))
+        deadline = time.monotonic() + sender.timeout
+        if sender.pending or sender.outbox or sender.closed:
+            sender.check_open()
+            sender.drain(deadline)
+        return read(self._reader.ask(encode_header(request), deadline))
+
+
+_clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for client in list(_clients):
+        client._after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)

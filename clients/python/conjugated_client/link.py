@@ -1,0 +1,105 @@
+"""Connections to the daemon."""
+
+import os
+import sys
+import time
+from typing import Any
+
+import zmq
+
+from .errors import BadRequest, Forbidden
+from .keys import KeyFile, read_key_pair, read_public_key
+from .wire import Frames
+
+DEFAULT_ENDPOINT = "tcp://127.0.0.1:7410"
+RETRY_SECONDS = 0.05
+CONNECT_SECONDS = 5.0
+
+_REJECTED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+_ENDED = _REJECTED | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
+_MORE, _LAST = int(zmq.DONTWAIT | zmq.SNDMORE), int(zmq.DONTWAIT)
+
+
+class Target:
+    """Where the daemon is, the keys to reach it with, and what it last said of those."""
+
+    def __init__(self, endpoint: str | None, key: KeyFile | None, server_key: KeyFile | None) -> None:
+        self.endpoint = endpoint or os.environ.get("CONJUGATED_ENDPOINT") or DEFAULT_ENDPOINT
+        key = os.environ.get("CONJUGATED_KEY") if key is None else key
+        server_key = os.environ.get("CONJUGATED_SERVER_KEY") if server_key is None else server_key
+        if bool(key) != bool(server_key):
+            raise Forbidden("an encrypted connection needs both this client's key and the server's public key")
+        self.keys = read_key_pair(key) if key else None
+        self.server_key = read_public_key(server_key) if server_key else None
+        self.rejection: str | None = None
+        self.hang_ups = 0
+        scheme, _, address = str(self.endpoint).partition("://")
+        port = address.rpartition(":")[2]
+        if not ((scheme == "ipc" and address) or (scheme == "tcp" and port.isdecimal() and int(port) < 65536)):
+            raise BadRequest(f"an endpoint is tcp://HOST:PORT or ipc://PATH; got {self.endpoint!r}")
+
+    def note_handshake(self, event: int) -> None:
+        if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+            self.rejection, self.hang_ups = None, 0
+        elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+            self.rejection = "does not accept this client's key"
+        elif event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
+            self.rejection = "does not use keys" if self.keys else "requires a key (key= and server_key=)"
+        elif event == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL:
+            # A daemon hangs up without a word on the wrong server key, but so does one that is stopping.
+            self.hang_ups += 1
+            if self.keys and self.hang_ups >= 4:
+                self.rejection = "hangs up during the handshake: server_key is probably not its public key"
+
+    def check_accepted(self) -> None:
+        if rejection := self.rejection:
+            self.rejection, self.hang_ups = None, 0  # The next call asks the daemon afresh.
+            raise Forbidden(f"the daemon at {self.endpoint} {rejection}")
+
+
+class Link:
+    """One attempt at a connection. ZeroMQ does not reconnect it, so what it may have delivered is known."""
+
+    def __init__(self, target: Target, socket_type: int = zmq.DEALER, endpoint: str | None = None) -> None:
+        self.target = target
+        self.ready = self.ended = False
+        self.opened = time.monotonic()
+        endpoint = endpoint or target.endpoint
+        # The shared context is made anew in a forked child.
+        self.socket: Any = zmq.Context.instance().socket(socket_type)
+        self.socket.linger = 0
+        self.socket.reconnect_ivl = -1
+        self.socket.rcvtimeo = int(RETRY_SECONDS * 1000)
+        self.socket.ipv6 = "[" in endpoint
+        if target.keys:
+            self.socket.curve_publickey, self.socket.curve_secretkey = target.keys
+            self.socket.curve_serverkey = target.server_key
+        address = f"inproc://conjugated-link-{os.urandom(8).hex()}"
+        self.monitor = self.socket.get_monitor_socket(_ENDED | zmq.EVENT_HANDSHAKE_SUCCEEDED, address)
+        try:
+            self.socket.connect(endpoint)
+        except zmq.ZMQError as error:
+            self.close()
+            raise BadRequest(f"cannot connect to {endpoint}: {error.strerror}") from None
+
+    def update(self) -> None:
+        """Reads what has happened to the connection."""
+        while self.monitor.poll(0):
+            event = int.from_bytes(self.monitor.recv_multipart()[0][:2], sys.byteorder)
+            self.target.note_handshake(event)
+            self.ready |= event == zmq.EVENT_HANDSHAKE_SUCCEEDED
+            self.ended |= bool(event & _ENDED)
+        self.ended |= not self.ready and time.monotonic() > self.opened + CONNECT_SECONDS
+
+    def send(self, frames: Frames) -> None:
+        try:
+            for frame in frames[:-1]:
+                self.socket.send(frame, _MORE, copy=False)
+            self.socket.send(frames[-1], _LAST, copy=len(frames) == 1)
+        except zmq.Again:
+            self.ended = True
+
+    def close(self) -> None:
+        self.socket.disable_monitor()
+        self.monitor.close(linger=0)
+        self.socket.close()

@@ -1,0 +1,220 @@
+"""The requests of the wire protocol. An operation and its fields are named as the client's method."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+PROTOCOL_VERSION = 1
+
+Duration = float | str
+Pattern = str | list[str]
+Prior = dict[str, Any]
+Level = Annotated[float, Meta(gt=0, lt=1)]
+Counter = Annotated[int, Meta(ge=0)]
+
+
+class Settings(Struct, omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
+    """All that `create`, or a rule, says about a stream."""
+
+    model: str | None = None
+    prior: Prior | None = None
+    variance: float | None = None
+    categories: list[str | int] | None = None
+    features: list[str] | None = None
+    intercept: bool | None = None
+    dimension: int | None = None
+    min: float | None = None
+    max: float | None = None
+    half_life: Duration | None = None
+    window: Duration | None = None
+    expire_after: Duration | None = None
+
+
+class Array(Struct, array_like=True):
+    """Says that the next frame holds a field of the request."""
+
+    field: str
+    type: Literal["f8", "f4", "i8", "i4", "i2", "i1", "u4", "u2", "u1", "bool", "text", "bytes"]
+    columns: Counter = 0
+
+
+class Request(Struct, tag_field="op", omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
+    id: int | None = None
+    version: int = PROTOCOL_VERSION
+    arrays: list[Array] = []
+
+
+class Change(Request, kw_only=True):
+    """A request that is answered after the commit; with a producer's number, it is applied once."""
+
+    producer: str | None = None
+    sequence: Counter | None = None
+    floor: Counter | None = None
+
+
+class Register(Change, tag="register"):
+    pass
+
+
+class Unregister(Change, tag="unregister"):
+    retired: str
+
+
+class Flush(Change, tag="flush"):
+    pass
+
+
+class Observe(Change, tag="observe"):
+    stream: str
+    value: Any
+    weight: float | None = None
+    at: float | None = None
+    trials: float | None = None
+    exposure: float | None = None
+    features: Any = None
+
+
+class ObserveMany(Change, tag="observe_many"):
+    """Its columns are lists in the header, or arrays in frames of their own."""
+
+    stream: Any = None
+    values: Any = None
+    codes: Any = None
+    labels: list[Any] | None = None
+    weight: Any = None
+    at: Any = None
+    trials: Any = None
+    exposure: Any = None
+    features: Any = None
+    feature_names: list[str] | None = None
+    time: float | None = None
+
+
+class Create(Change, tag="create"):
+    stream: str
+    model: str
+    prior: Prior | None = None
+    variance: float | None = None
+    categories: list[str | int] | None = None
+    features: list[str] | None = None
+    intercept: bool | None = None
+    dimension: int | None = None
+    min: float | None = None
+    max: float | None = None
+    half_life: Duration | None = None
+    window: Duration | None = None
+    expire_after: Duration | None = None
+
+
+class Reset(Change, tag="reset"):
+    """`stream` is never read as a glob, so that a name with `*` or `[` cannot take others with it."""
+
+    stream: str | list[str] | None = None
+    pattern: Pattern | None = None
+
+
+class Delete(Reset, tag="delete"):
+    pass
+
+
+class Configure(Change, tag="configure"):
+    pattern: Pattern
+    model: str | UnsetType = UNSET
+    prior: Prior | UnsetType | None = UNSET
+    variance: float | UnsetType = UNSET
+    min: float | UnsetType | None = UNSET
+    max: float | UnsetType | None = UNSET
+    half_life: Duration | UnsetType | None = UNSET
+    window: Duration | UnsetType | None = UNSET
+    expire_after: Duration | UnsetType | None = UNSET
+
+
+class Retract(Observe, tag="retract"):
+    pass
+
+
+class Amend(Change, tag="amend"):
+    stream: str
+    old: Any
+    new: Any
+    weight: float | None = None
+    at: float | None = None
+    trials: float | None = None
+    exposure: float | None = None
+    features: Any = None
+
+
+class Summary(Struct, forbid_unknown_fields=True):
+    """A stream's sufficient statistics, in one part for each label and window pane."""
+
+    settings: Settings
+    parts: list[dict[str, Any]]
+
+
+class Merge(Change, tag="merge"):
+    stream: str
+    summary: Summary
+
+
+class Read(Request):
+    stream: str
+    at: float | None = None
+    prior: Prior | None = None
+
+
+class Mle(Read, tag="mle"):
+    pass
+
+
+class Map(Read, tag="map"):
+    pass
+
+
+class GetPosterior(Read, tag="posterior"):
+    pass
+
+
+class Query(Read, tag="query"):
+    level: Level = 0.95
+
+
+class LogLikelihood(Request, tag="log_likelihood"):
+    stream: str
+    params: dict[str, Any]
+    at: float | None = None
+
+
+class GetSummary(Request, tag="summary"):
+    stream: str
+
+
+class Table(Request, tag="table"):
+    pattern: Pattern = "*"
+    fields: list[str] | None = None
+    level: Level = 0.95
+    at: float | None = None
+
+
+class Combine(Request, tag="combine"):
+    pattern: Pattern
+    level: Level = 0.95
+    at: float | None = None
+    prior: Prior | None = None
+
+
+class Status(Request, tag="status"):
+    pass
+
+
+class Backup(Request, tag="backup"):
+    """Without `copy`, freezes a copy of the state; with it, fetches one piece of that copy."""
+
+    copy: str | None = None
+    piece: Counter = 0
+
+
+class Load(Change, tag="load"):
+    """Replaces streams by those in a parcel."""
+
+    parcel: Any = None
+    replace: bool = False

@@ -1,0 +1,172 @@
+"""The client's half of exactly-once delivery, without I/O: numbering, the window, and resending."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from . import limits
+from .errors import ConjugatedError, Forbidden, OverLimit, Unavailable, Uncertain, UnknownProducer
+from .messages import Change, Register
+from .wire import Frames, Reply, detach, encode, encode_header
+
+WINDOW_NUMBERS = limits.UNACKNOWLEDGED_NUMBERS // 4
+WINDOW_BYTES = 12 << 20
+RETRY_SECONDS = 0.25
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One changing request, from being queued until the daemon's verdict on it."""
+
+    request: Any
+    frames: Frames
+    bytes: int
+    observations: int
+    ordered: bool  # It does not commute, so it travels alone.
+    describe: Callable[[int], tuple[Any, Any]] | None = None  # A batch's stream and value at a position.
+    number: int = 0
+    header: Any = None  # Kept, so that a resend is the same byte for byte.
+    due: float | None = 0.0  # When to send it; None while a reply is awaited.
+    unanswered: int = 0  # Copies sent that the daemon may have applied.
+    outcome: msgspec.Raw | ConjugatedError | None = None
+
+    @classmethod
+    def of(cls, request: Change, observations: int = 0, ordered: bool = True) -> "Entry":
+        """Raises now if the request cannot be sent; encodes its lists, which callers may change later."""
+        header, frames = detach(request)
+        for field in header.__struct_fields__:
+            if field != "arrays" and isinstance(getattr(header, field), list | dict):
+                setattr(header, field, msgspec.Raw(encode(getattr(header, field))))
+        size = len(encode_header(header, spare=100)) + sum(memoryview(frame).nbytes for frame in frames)
+        if size > limits.MESSAGE_BYTES:
+            raise OverLimit(f"the request takes {size} bytes; the limit is {limits.MESSAGE_BYTES}")
+        return cls(header, frames, size, observations, ordered)
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self.producer: str | None = None
+        self.last_number = 0
+        self.observations = 0  # Queued or in flight.
+        self.trouble: str | None = None  # Why the daemon last turned a request away.
+        self._queue: deque[Entry] = deque()
+        self._flight: dict[int, Entry] = {}  # In the order of their numbers.
+        self._flight_bytes = 0
+        self._register_due: float | None = 0.0
+
+    @property
+    def floor(self) -> int:
+        """The lowest number without a verdict."""
+        if self._flight:
+            return next(iter(self._flight))
+        return self._queue[0].number if self._queue else self.last_number + 1
+
+    @property
+    def awaits_reply(self) -> bool:
+        registering = self.producer is None and self._register_due is None
+        return registering or any(entry.due is None for entry in self._flight.values())
+
+    def __bool__(self) -> bool:
+        return bool(self._flight or self._queue)
+
+    def add(self, entry: Entry) -> None:
+        self.last_number += 1
+        entry.number = self.last_number
+        self.observations += entry.observations
+        self._queue.append(entry)
+
+    def withdraw(self, entry: Entry) -> bool:
+        """Takes back an entry that the daemon cannot have applied."""
+        if entry.unanswered:
+            return False
+        if entry.number in self._flight:
+            self._land(entry)
+        else:
+            self._queue.remove(entry)
+            self.observations -= entry.observations
+        return True
+
+    def outgoing(self, now: float) -> list[Frames]:
+        """The messages to send now, on a connection that is up."""
+        if self.producer is None:
+            if not self or self._register_due is None or now < self._register_due:
+                return []
+            self._register_due = None
+            return [[encode_header(Register(id=0))]]
+        while self._queue and self._has_room_for(self._queue[0]):
+            entry = self._queue.popleft()
+            self._flight[entry.number] = entry
+            self._flight_bytes += entry.bytes
+        messages = []
+        for entry in self._flight.values():
+            if entry.due is not None and entry.due <= now:
+                if entry.header is None:
+                    request = entry.request
+                    request.id = request.sequence = entry.number
+                    request.producer, request.floor = self.producer, self.floor
+                    entry.header = encode_header(request)
+                entry.due = None
+                entry.unanswered += 1
+                messages.append([entry.header, *entry.frames])
+        return messages
+
+    def _has_room_for(self, entry: Entry) -> bool:
+        if not self._flight:
+            return True
+        oldest = self._flight[self.floor]
+        fits = self._flight_bytes + entry.bytes <= WINDOW_BYTES and entry.number - oldest.number < WINDOW_NUMBERS
+        return fits and not (entry.ordered or oldest.ordered)
+
+    def reconnected(self) -> None:
+        """Replies owed on the old connection will never come."""
+        self._register_due = 0.0
+        for entry in self._flight.values():
+            entry.due = 0.0
+
+    def receive(self, reply: Reply, now: float) -> list[Entry]:
+        """Takes in a reply, and gives the entries that now have an outcome."""
+        failure = reply.failure()
+        self.trouble = str(failure) if isinstance(failure, Unavailable) else None
+        if reply.id == 0:
+            return self._registered(reply, failure, now)
+        entry = self._flight.get(reply.id or 0)
+        if entry is None or entry.due is not None:
+            return []
+        if isinstance(failure, Unavailable | UnknownProducer | Forbidden):
+            entry.unanswered -= 1  # This copy was not applied, though an earlier one may have been.
+            if isinstance(failure, UnknownProducer) and entry.request.producer == self.producer:
+                self.producer, self._register_due = None, 0.0
+            if isinstance(failure, Unavailable):
+                entry.due = now + RETRY_SECONDS
+                return []
+            if entry.unanswered:
+                what = f"{entry.observations} observations" if entry.observations else "a change"
+                failure = Uncertain(f"{what} may or may not have been applied: {failure}")
+            elif isinstance(failure, UnknownProducer):
+                entry.header, entry.due = None, 0.0
+                return []
+        entry.outcome = failure or reply.result
+        self._land(entry)
+        return [entry]
+
+    def _registered(self, reply: Reply, failure: ConjugatedError | None, now: float) -> list[Entry]:
+        if self.producer is not None:
+            return []
+        if failure is None:
+            self.producer = msgspec.msgpack.decode(reply.result, type=str)
+            return []
+        self._register_due = now + RETRY_SECONDS
+        if isinstance(failure, Unavailable):
+            return []
+        turned_away = [entry for entry in (*self._flight.values(), *self._queue) if self.withdraw(entry)]
+        for entry in turned_away:
+            entry.outcome = failure
+        return turned_away
+
+    def _land(self, entry: Entry) -> None:
+        del self._flight[entry.number]
+        self._flight_bytes -= entry.bytes
+        self.observations -= entry.observations

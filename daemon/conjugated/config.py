@@ -1,0 +1,140 @@
+"""The daemon's settings: flags, then CONJUGATED_* variables, then the TOML file."""
+
+import ipaddress
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import platformdirs
+
+from conjugated_client.errors import ConjugatedError
+
+from .streams.kinds import Kind
+from .streams.patterns import Glob
+from .streams.rules import Policy, Rule
+
+Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 30)]
+
+
+class SettingsError(ConjugatedError):
+    code = "settings"
+
+
+class Section(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Endpoints(Section):
+    """In the order of their default ports."""
+
+    commands: str | None = None
+    push: str | None = None
+    updates: str | None = None
+
+
+class Security(Section):
+    key: str | None = None
+    clients: str | None = None
+
+
+class Limits(Section):
+    streams: Count = Policy.most_streams
+    labels: Count = Policy.most_labels
+    producers: Count = 100_000
+
+
+class Config(Section):
+    data: str = msgspec.field(default_factory=lambda: platformdirs.user_data_dir("conjugated"))
+    host: str = "127.0.0.1"
+    port: Annotated[int, msgspec.Meta(ge=0, le=65532)] = 7410
+    sync: Literal["disk", "os"] = "disk"
+    auto_create: bool = True
+    insecure: bool = False
+    endpoints: Endpoints = msgspec.field(default_factory=Endpoints)
+    security: Security = msgspec.field(default_factory=Security)
+    limits: Limits = msgspec.field(default_factory=Limits)
+    streams: list[Rule] = []
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.streams, self.auto_create, self.limits.streams, self.limits.labels)
+
+    def endpoint(self, socket: str) -> str:
+        host = "127.0.0.1" if self.host == "localhost" else f"[{self.host}]" if ":" in self.host else self.host
+        port = self.port + Endpoints.__struct_fields__.index(socket) if self.port else "*"
+        return getattr(self.endpoints, socket) or f"tcp://{host}:{port}"
+
+
+def is_local(endpoint: str) -> bool:
+    scheme, _, address = endpoint.partition("://")
+    try:
+        return scheme == "ipc" or ipaddress.ip_address(address.rpartition(":")[0].strip("[]")).is_loopback
+    except ValueError:
+        return False
+
+
+def load(file: Path | None, environment: Mapping[str, str], flags: Mapping[str, Any]) -> Config:
+    config = _read(file) if file else Config()
+    sections = {name: getattr(config, name) for name in config.__struct_fields__}
+    sections = {"": config} | {f"{name}_": part for name, part in sections.items() if isinstance(part, Section)}
+    for prefix, section in sections.items():
+        for field in msgspec.structs.fields(section):
+            variable, flag = f"CONJUGATED_{prefix}{field.name}".upper(), flags.get(prefix + field.name)
+            source, value = (variable, environment.get(variable)) if flag is None else (f"--{field.name}", flag)
+            if value not in (None, ""):
+                setattr(section, field.name, _convert(value, field.type, source, strict=False))
+    _check(config)
+    return config
+
+
+def _convert(value: Any, shape: Any, source: object, strict: bool = True) -> Any:
+    try:
+        return msgspec.convert(value, shape, strict=strict)
+    except msgspec.ValidationError as error:
+        raise SettingsError(f"{source}: {str(error).replace('$.', '')}") from None
+
+
+def read_toml(file: Path, shape: Any) -> Any:
+    try:
+        return _convert(tomllib.loads(file.read_text("utf-8-sig")), shape, file)
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"cannot read {file}: {error}") from None
+
+
+def _read(file: Path) -> Config:
+    config: Config = read_toml(file, Config)
+    for section, key in ((config, "data"), (config.security, "key"), (config.security, "clients")):
+        if path := getattr(section, key):
+            setattr(section, key, str(file.parent / Path(path).expanduser()))
+    return config
+
+
+def _check(config: Config) -> None:
+    for position, rule in enumerate(config.streams):
+        try:
+            _check_rule(rule)
+        except ConjugatedError as error:
+            raise SettingsError(f"streams[{position}] (match = {rule.match!r}): {error}") from None
+    if bool(config.security.key) != bool(config.security.clients):
+        raise SettingsError("security.key and security.clients go together: set both, or neither")
+    for socket in Endpoints.__struct_fields__:
+        endpoint = config.endpoint(socket)
+        if not endpoint.startswith(("tcp://", "ipc://")):
+            raise SettingsError(f"endpoints.{socket} must start with tcp:// or ipc://; got {endpoint!r}")
+        if not (is_local(endpoint) or config.security.key or config.insecure):
+            raise SettingsError(
+                f"{endpoint} can be reached from other machines: set security.key and security.clients "
+                "(see `conjugated keygen`), or pass --insecure to let anyone read, write and delete"
+            )
+
+
+def _check_rule(rule: Rule) -> None:
+    Glob(rule.match)
+    settings = rule.settings
+    if settings.model is None:  # The first value decides, so only what suits any number may be set.
+        if settings.prior is not None:
+            raise SettingsError("a prior needs a model")
+        settings.model = "normal"
+    Kind(settings)

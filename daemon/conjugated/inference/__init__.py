@@ -1,0 +1,1 @@
+"""What is computed from the statistics of streams when someone asks."""

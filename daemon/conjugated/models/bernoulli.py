@@ -1,0 +1,129 @@
+"""Beta-Bernoulli: successes and failures. `k` successes of `n` trials stand for n single observations."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import betaln, xlog1py, xlogy
+
+from conjugated_client.messages import Settings
+
+from .compiled import Cells, Codes, Floats, Mask, Rows, kernel
+from .distributions import Beta
+from .figures import IMPROPER_PRIOR, NO_DATA, NO_UNIQUE_MODE, ON_BOUNDARY, Figures, Real, either, unless
+from .model import Given, Model, NonNegative, Params, Probability, parse
+from .observations import Encoded, Observations
+from .statistic import COUNT, WEIGHT, Field, Sums
+
+SUCCESSES, FAILURES = 2, 3
+
+
+class Prior(Params):
+    alpha: NonNegative
+    beta: NonNegative
+
+
+class Point(Params):
+    p: Probability
+
+
+class Outcomes(NamedTuple):
+    successes: Real
+    failures: Real
+
+
+class OutcomeSums(Sums):
+    def fold(self, cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats) -> None:
+        _fold(cells, targets, codes, values, sizes, weights)
+
+    def possible(self, cells: Rows) -> Mask:
+        adds_up = np.isclose(cells[:, SUCCESSES] + cells[:, FAILURES], cells[:, WEIGHT], rtol=1e-6, atol=0)
+        return np.asarray(super().possible(cells) & adds_up)
+
+
+@kernel
+def _fold(cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats) -> None:
+    for i in range(codes.size):
+        cell, successes = targets[codes[i]], values[i]
+        trials = sizes[i] if sizes.size else 1.0
+        weight = weights[i] if weights.size else 1.0
+        cells[cell, COUNT] += trials
+        cells[cell, WEIGHT] += weight * trials
+        cells[cell, SUCCESSES] += weight * successes
+        cells[cell, FAILURES] += weight * (trials - successes)
+
+
+class BetaBinomial(NamedTuple):
+    trials: float
+    alpha: Real
+    beta: Real
+
+    def log_density(self, k: Real) -> Real:
+        log_ways = -np.log(self.trials + 1) - betaln(k + 1, self.trials - k + 1)
+        return log_ways + betaln(self.alpha + k, self.beta + self.trials - k) - betaln(self.alpha, self.beta)
+
+
+class Bernoulli(Model[Outcomes, Beta]):
+    name = "bernoulli"
+    family = "beta"
+    takes = "true/false or 1/0"
+    options = ()
+    extras = ("trials",)
+    statistic = OutcomeSums("outcomes", [Field("successes", 1), Field("failures", 1)])
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        prior = self.parse_prior(Prior, {"alpha": 1, "beta": 1})
+        self.prior = Beta(np.float64(prior.alpha), np.float64(prior.beta))
+
+    def encode(self, observations: Observations) -> Encoded:
+        values, trials = observations.numbers(self.wrong_value, booleans=True), observations.trials
+        if trials is None:
+            observations.refuse_outside(values, 0, 1, self.wrong_value, whole=True)
+            return Encoded(values)
+        observations.refuse_outside(trials, 0, 2.0**53, "takes a whole number of trials, 0 or more", whole=True)
+        observations.refuse_outside(values, 0, np.inf, "takes a whole number of successes, 0 or more", whole=True)
+        observations.refuse(values > trials, "cannot have more successes than trials")
+        return Encoded(values, trials)
+
+    def read(self, cells: Floats, labels: Sequence[str]) -> Outcomes:
+        return Outcomes(cells.T[SUCCESSES], cells.T[FAILURES])
+
+    def mle(self, data: Outcomes) -> Figures:
+        trials = data.successes + data.failures
+        return {"p": unless(trials == 0, NO_DATA, data.successes / trials)}
+
+    def standard_error(self, data: Outcomes) -> Figures:
+        trials = data.successes + data.failures
+        error = np.sqrt(data.successes / trials * (data.failures / trials) / trials)
+        return {"p": unless(trials == 0, NO_DATA, unless(error == 0, ON_BOUNDARY, error))}
+
+    def log_likelihood(self, data: Outcomes, params: dict[str, Any]) -> Real:
+        p = parse(params, Point, "params").p
+        return xlogy(data.successes, p) + xlog1py(data.failures, -p)
+
+    def posterior(self, data: Outcomes) -> Beta:
+        return Beta(self.prior.alpha + data.successes, self.prior.beta + data.failures)
+
+    def params(self, posterior: Beta) -> Figures:
+        return {"alpha": posterior.alpha, "beta": posterior.beta}
+
+    def improper(self, posterior: Beta) -> Any:
+        return (posterior.alpha <= 0) | (posterior.beta <= 0)
+
+    def mode(self, posterior: Beta) -> Figures:
+        """A shape below 1 puts the mode at that end; with both below 1, or both 1, there is no single one."""
+        alpha, beta = posterior.alpha, posterior.beta
+        mode = either(alpha < 1, 0.0, either(beta < 1, 1.0, (alpha - 1) / ((alpha - 1) + (beta - 1))))
+        return {"p": unless(((alpha < 1) & (beta < 1)) | ((alpha == 1) & (beta == 1)), NO_UNIQUE_MODE, mode)}
+
+    def marginals(self, posterior: Beta) -> dict[str, Beta]:
+        return {"p": posterior}
+
+    def log_evidence(self, data: Outcomes) -> Real:
+        prior, posterior = self.prior, self.posterior(data)
+        gain = betaln(posterior.alpha, posterior.beta) - betaln(prior.alpha, prior.beta)
+        return unless(self.improper(prior), IMPROPER_PRIOR, gain)
+
+    def predictive(self, posterior: Beta, given: Given) -> BetaBinomial:
+        return BetaBinomial(given.trials, posterior.alpha, posterior.beta)

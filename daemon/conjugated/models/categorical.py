@@ -1,0 +1,174 @@
+"""Dirichlet-Multinomial: labels. A map of counts stands for that many single observations."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from conjugated_client.errors import Refused, brief
+from conjugated_client.limits import NAME_RULE, is_name
+from conjugated_client.messages import Settings
+
+from .compiled import Cells, Codes, Floats, kernel, prefetch
+from .distributions import Beta
+from .figures import (
+    IMPROPER,
+    IMPROPER_PRIOR,
+    NO_DATA,
+    NO_UNIQUE_MODE,
+    ON_BOUNDARY,
+    Figures,
+    Real,
+    Undefined,
+    all_unless,
+    unless,
+)
+from .labels import encode_labels
+from .model import Given, Model, NonNegative, Params, Probability, parse
+from .observations import Encoded, Observations
+from .statistic import COUNT, WEIGHT, Sums
+
+ONE_LABEL = "only one label is known so far"
+OPEN_SET = "the set of labels is open: the answers are conditional on the labels seen so far"
+
+
+class Prior(Params):
+    alpha: NonNegative | dict[str, NonNegative]
+
+
+class Counts(NamedTuple):
+    labels: list[str]
+    weights: Floats
+
+
+class Dirichlet(NamedTuple):
+    labels: list[str]
+    alpha: Floats
+
+    def each(self) -> Beta:
+        """Every label against the rest. Summing the rest avoids a subtraction that could cancel."""
+        before = np.cumsum(np.append(0.0, self.alpha))[:-1]
+        after = np.cumsum(np.append(0.0, self.alpha[::-1]))[:-1][::-1]
+        return Beta(self.alpha, before + after)
+
+    def log_normaliser(self) -> Real:
+        return gammaln(self.alpha).sum() - gammaln(self.alpha.sum())
+
+    def log_density(self, label: str) -> Real:
+        """Of the next observation being `label`."""
+        return np.log(self.alpha[self.labels.index(label)] / self.alpha.sum())
+
+
+class LabelSums(Sums):
+    def fold(self, cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats) -> None:
+        _fold(cells, targets, codes, sizes, weights)
+
+
+@kernel
+def _fold(cells: Cells, targets: Codes, codes: Codes, sizes: Floats, weights: Floats) -> None:
+    for i in range(codes.size):
+        if i + 16 < codes.size:
+            prefetch(cells, targets[codes[i + 16]] * cells.shape[1])
+        cell, repeats = targets[codes[i]], sizes[i] if sizes.size else 1.0
+        cells[cell, COUNT] += repeats
+        cells[cell, WEIGHT] += repeats * weights[i] if weights.size else repeats
+
+
+def _by_label(labels: list[str], figures: Floats) -> Figures:
+    return dict(zip(labels, figures.tolist(), strict=True))
+
+
+class Categorical(Model[Counts, Dirichlet]):
+    name = "categorical"
+    family = "dirichlet"
+    takes = "a label (text or an integer), or a map of labels to whole counts"
+    options = ("categories",)
+    labelled = True
+    vectorised = False
+    statistic = LabelSums("labels", [])
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        alpha = self.parse_prior(Prior, {"alpha": 1}).alpha
+        self._alphas, self._other_alpha = (alpha, 1.0) if isinstance(alpha, dict) else ({}, alpha)
+        self.closed = settings.categories is not None
+        labels = [str(label) for label in settings.categories or ()] if self.closed else sorted(self._alphas)
+        if not all(map(is_name, labels)):
+            raise Refused(f"a label is {NAME_RULE}; got {brief(labels)}")
+        if self.closed:
+            if len(set(labels)) != len(labels) or len(labels) < 2:
+                raise Refused(f"categories must be two or more different labels; got {brief(labels)}")
+            if isinstance(alpha, dict) and set(alpha) != set(labels):
+                odd = sorted(set(alpha) ^ set(labels))
+                raise Refused(f"the prior's alpha and the categories differ in {brief(odd)}")
+            settings.categories = list(labels)
+        self._allowed = set(labels) if self.closed else None
+        self.prior = self._prior_over(labels)
+
+    def _prior_over(self, labels: list[str]) -> Dirichlet:
+        return Dirichlet(labels, np.array([self._alphas.get(label, self._other_alpha) for label in labels]))
+
+    def encode(self, observations: Observations) -> Encoded:
+        return encode_labels(observations, self._allowed, self.wrong_value)
+
+    def read(self, cells: Floats, labels: Sequence[str]) -> Counts:
+        seen = dict(zip(labels, cells[:, WEIGHT].tolist(), strict=True))
+        every = self.prior.labels if self.closed else sorted(seen.keys() | self._alphas.keys())
+        return Counts(every, np.array([seen.get(label, 0.0) for label in every]))
+
+    def mle(self, data: Counts) -> Figures:
+        total = data.weights.sum()
+        return all_unless(total == 0, NO_DATA, _by_label(data.labels, data.weights / total))
+
+    def standard_error(self, data: Counts) -> Figures:
+        total = data.weights.sum()
+        each = Dirichlet(*data).each()
+        errors = _by_label(data.labels, np.sqrt(each.alpha / total * (each.beta / total) / total))
+        errors = {label: unless(error == 0, ON_BOUNDARY, error) for label, error in errors.items()}
+        return all_unless(total == 0, NO_DATA, errors)
+
+    def log_likelihood(self, data: Counts, params: dict[str, Any]) -> Real:
+        shares = parse(params, dict[str, Probability], "params")
+        missing = [label for label, weight in zip(*data, strict=True) if weight and label not in shares]
+        if missing or abs(sum(shares.values()) - 1) > 1e-9:
+            raise Refused(f"params must give every label seen a probability, adding up to 1; got {brief(params)}")
+        return xlogy(data.weights, [shares.get(label, 0.0) for label in data.labels]).sum()
+
+    def posterior(self, data: Counts) -> Dirichlet:
+        return Dirichlet(data.labels, self._prior_over(data.labels).alpha + data.weights)
+
+    def params(self, posterior: Dirichlet) -> Figures:
+        return {"alpha": _by_label(*posterior)}
+
+    def improper(self, posterior: Dirichlet) -> Any:
+        return not posterior.labels or bool((posterior.alpha <= 0).any())
+
+    def mode(self, posterior: Dirichlet) -> Figures:
+        """An alpha below 1 makes the density infinite on a face, which is one point only at a corner."""
+        labels, alpha = posterior
+        strong = alpha >= 1
+        if strong.sum() == 1 or len(labels) == 1:
+            return _by_label(labels, (alpha == alpha.max()).astype(float))
+        excess = (alpha - 1).sum()
+        return all_unless(not strong.all() or excess == 0, NO_UNIQUE_MODE, _by_label(labels, (alpha - 1) / excess))
+
+    def marginals(self, posterior: Dirichlet) -> dict[str, Beta]:
+        each = posterior.each()
+        return dict(zip(posterior.labels, map(Beta, each.alpha, each.beta), strict=True))
+
+    def interval(self, posterior: Dirichlet, level: float) -> Figures:
+        if len(posterior.labels) == 1:
+            return {posterior.labels[0]: Undefined(ONE_LABEL)}
+        ends = posterior.each().quantile(np.array([[1 - level], [1 + level]]) / 2)
+        return all_unless(self.improper(posterior), IMPROPER, _by_label(posterior.labels, ends.T))
+
+    def log_evidence(self, data: Counts) -> Real:
+        gain = self.posterior(data).log_normaliser() - self.prior.log_normaliser() if self.closed else 0.0
+        return unless(not self.closed, OPEN_SET, unless(self.improper(self.prior), IMPROPER_PRIOR, gain))
+
+    def predictive(self, posterior: Dirichlet, given: Given) -> Dirichlet:
+        return posterior
+
+    def notes(self) -> list[str]:
+        return [] if self.closed else [OPEN_SET]

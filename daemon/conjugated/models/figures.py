@@ -1,0 +1,45 @@
+"""Figures that may be undefined. One formula serves a single stream (scalars) and many (arrays)."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+# A NumPy scalar for one stream, or an array with an item for each of many.
+Real: TypeAlias = Any
+Figures: TypeAlias = dict[str, Any]
+
+NO_DATA = "there is no data yet"
+IMPROPER = "the posterior is improper: it needs more data, data that varies, or a proper prior"
+IMPROPER_PRIOR = "the prior is improper"
+NO_UNIQUE_MODE = "the posterior has no unique mode"
+INFINITE_MEAN = "the posterior expectation is infinite or does not exist"
+ON_BOUNDARY = "the estimate is on the boundary of the parameter's range"
+
+
+class Undefined(NamedTuple):
+    reason: str
+
+
+def unless(condition: Any, reason: str, figure: Any) -> Any:
+    """`figure`, except where `condition` holds: one stream then gets the reason, and many get NaN."""
+    if type(condition) is np.ndarray:
+        return np.where(condition, np.nan, np.nan if type(figure) is Undefined else figure)
+    return Undefined(reason) if condition else figure
+
+
+def all_unless(condition: Any, reason: str, figures: Figures) -> Figures:
+    return {name: unless(condition, reason, figure) for name, figure in figures.items()}
+
+
+def either(condition: Any, if_true: Real, if_false: Real) -> Real:
+    """`numpy.where`, without its cost on scalars."""
+    if type(condition) is np.ndarray:
+        return np.where(condition, if_true, if_false)
+    return if_true if condition else if_false
+
+
+def blend(first: Real, first_weight: Real, second: Real, second_weight: Real) -> Real:
+    """The weighted average, reckoned from the heavier side so that the lighter one costs no digits."""
+    total, gap = first_weight + second_weight, second - first
+    from_first = either(total > 0, first + gap * (second_weight / total), first)
+    return either(second_weight > first_weight, second - gap * (first_weight / total), from_first)

@@ -1,0 +1,60 @@
+"""Positive numbers whose logarithms are normal, such as latencies and prices."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .distributions import Density, LogStudentT, Marginal
+from .figures import NO_DATA, ON_BOUNDARY, Figures, Real, Undefined, unless
+from .model import Given, Location, Params, Positive, parse
+from .moments import Moments, RunningMoments
+from .normal import NormalInverseGamma, NormalModel
+from .observations import Encoded, Observations
+
+
+class Point(Params):
+    log_mean: Location
+    log_variance: Positive
+    median: Positive | None = None  # Follows from log_mean; allowed so that an MLE can be passed back.
+
+
+def _on_logs(figures: Mapping[str, Any], median: Any) -> Figures:
+    return {"log_mean": figures["mean"], "log_variance": figures["variance"], "median": median}
+
+
+class Lognormal(NormalModel):
+    name = "lognormal"
+    takes = "a positive number"
+    statistic = RunningMoments("log_moments")
+
+    def encode(self, observations: Observations) -> Encoded:
+        values = super().encode(observations).values
+        observations.refuse_outside(values, 5e-324, np.inf, self.wrong_value)
+        return Encoded(np.log(values))
+
+    def mle(self, data: Moments) -> Figures:
+        return _on_logs(super().mle(data), unless(data.weight == 0, NO_DATA, np.exp(data.mean)))
+
+    def standard_error(self, data: Moments) -> Figures:
+        """The median's is by the delta method."""
+        median = unless(data.squares == 0, ON_BOUNDARY, np.exp(data.mean) * np.sqrt(data.squares) / data.weight)
+        return _on_logs(super().standard_error(data), unless(data.weight == 0, NO_DATA, median))
+
+    def log_likelihood(self, data: Moments, params: dict[str, Any]) -> Real:
+        point = parse(params, Point, "params")
+        return data.normal_log_likelihood(point.log_mean, point.log_variance) - data.weight * data.mean
+
+    def mode(self, posterior: NormalInverseGamma) -> Figures:
+        """The mode in log_mean and log_variance, with the median that it implies."""
+        return _on_logs(super().mode(posterior), np.exp(posterior.mean))
+
+    def marginals(self, posterior: NormalInverseGamma) -> Mapping[str, Marginal]:
+        return _on_logs(super().marginals(posterior), LogStudentT(posterior.of_mean()))
+
+    def log_evidence(self, data: Moments) -> Real:
+        of_logs = super().log_evidence(data)
+        return of_logs if type(of_logs) is Undefined else of_logs - data.weight * data.mean
+
+    def predictive(self, posterior: NormalInverseGamma, given: Given) -> Density:
+        return LogStudentT(posterior.of_next_value())

@@ -1,0 +1,103 @@
+"""Numbers with unknown mean and variance, under a normal-inverse-gamma prior."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+
+from conjugated_client.messages import Settings
+
+from .compiled import Floats
+from .distributions import LOG_2PI, Density, InverseGamma, Marginal, StudentT
+from .figures import IMPROPER_PRIOR, NO_DATA, ON_BOUNDARY, Figures, Real, all_unless, blend, either, unless
+from .model import Finite, Given, Location, Model, NonNegative, Params, Positive, parse
+from .moments import Moments, RunningMoments
+
+
+class Prior(Params):
+    mean: Location
+    kappa: NonNegative
+    alpha: Finite
+    beta: NonNegative
+
+
+class Point(Params):
+    mean: Location
+    variance: Positive
+
+
+class NormalInverseGamma(NamedTuple):
+    """variance ~ InverseGamma(alpha, beta), and mean ~ Normal(mean, variance / kappa)."""
+
+    mean: Real
+    kappa: Real
+    alpha: Real
+    beta: Real
+
+    def of_mean(self) -> StudentT:
+        return StudentT(2 * self.alpha, self.mean, np.sqrt(self.beta / self.alpha / self.kappa))
+
+    def of_next_value(self) -> StudentT:
+        return StudentT(2 * self.alpha, self.mean, np.sqrt(self.beta / self.alpha * (1 + 1 / self.kappa)))
+
+    def log_normaliser(self) -> Real:
+        return gammaln(self.alpha) - self.alpha * np.log(self.beta) - np.log(self.kappa) / 2
+
+
+class NormalModel(Model[Moments, NormalInverseGamma]):
+    name = "normal"
+    family = "normal_inverse_gamma"
+    takes = "a number"
+    statistic = RunningMoments("moments")
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        # The default is p(mean, variance) = 1 / variance, under which the mean's interval is Student's.
+        prior = self.parse_prior(Prior, {"mean": 0, "kappa": 0, "alpha": -0.5, "beta": 0})
+        self.prior = NormalInverseGamma(*np.array([prior.mean, prior.kappa, prior.alpha, prior.beta]))
+
+    def read(self, cells: Floats, labels: Sequence[str]) -> Moments:
+        return Moments.read(cells)
+
+    def mle(self, data: Moments) -> Figures:
+        return all_unless(data.weight == 0, NO_DATA, {"mean": data.mean, "variance": data.squares / data.weight})
+
+    def standard_error(self, data: Moments) -> Figures:
+        variance = data.squares / data.weight
+        errors = {"mean": np.sqrt(variance / data.weight), "variance": variance * np.sqrt(2 / data.weight)}
+        return all_unless(data.weight == 0, NO_DATA, all_unless(variance == 0, ON_BOUNDARY, errors))
+
+    def log_likelihood(self, data: Moments, params: dict[str, Any]) -> Real:
+        point = parse(params, Point, "params")
+        return data.normal_log_likelihood(point.mean, point.variance)
+
+    def posterior(self, data: Moments) -> NormalInverseGamma:
+        prior = self.prior
+        kappa = prior.kappa + data.weight
+        surprise = either(kappa > 0, prior.kappa / kappa * data.weight * data.gap(prior.mean) ** 2, 0.0)
+        return NormalInverseGamma(
+            mean=blend(prior.mean, prior.kappa, data.mean, data.weight),
+            kappa=kappa,
+            alpha=prior.alpha + data.weight / 2,
+            beta=prior.beta + (data.squares + surprise) / 2,
+        )
+
+    def params(self, posterior: NormalInverseGamma) -> Figures:
+        return posterior._asdict()
+
+    def improper(self, posterior: NormalInverseGamma) -> Any:
+        return (posterior.kappa <= 0) | (posterior.alpha <= 0) | (posterior.beta <= 0)
+
+    def mode(self, posterior: NormalInverseGamma) -> Figures:
+        return {"mean": posterior.mean, "variance": posterior.beta / (posterior.alpha + 1.5)}
+
+    def marginals(self, posterior: NormalInverseGamma) -> Mapping[str, Marginal]:
+        return {"mean": posterior.of_mean(), "variance": InverseGamma(posterior.alpha, posterior.beta)}
+
+    def log_evidence(self, data: Moments) -> Real:
+        gain = self.posterior(data).log_normaliser() - self.prior.log_normaliser()
+        return unless(self.improper(self.prior), IMPROPER_PRIOR, gain - data.weight * LOG_2PI / 2)
+
+    def predictive(self, posterior: NormalInverseGamma, given: Given) -> Density:
+        return posterior.of_next_value()

@@ -1,0 +1,231 @@
+"""The running daemon: one thread that owns the state, with commits and slow work beside it."""
+
+import contextlib
+import functools
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import zmq
+
+from conjugated_client.waker import Waker
+
+from ..config import Config, Endpoints
+from ..logs import log
+from ..storage.journal import Journal, StorageError
+from ..storage.state import Commit
+from .access import Access
+from .engine import Engine, Right
+from .housekeeping import keep_house, log_differing_rules
+from .service import Respond, Service
+from .sockets import Replier, Socket, claim, listen
+
+# A client that just got an answer often asks again at once; waking from sleep would double its wait.
+POLL_AFTER_REPLY_SECONDS = 300e-6
+TURN_SECONDS = 0.002
+PUSHES_PER_TURN = 4096
+PUSH_COMMIT_SECONDS = 0.05
+RETRY_COMMIT_SECONDS = 0.25
+HOUSEKEEPING_SECONDS = 0.5
+DRAIN_SECONDS = 5.0
+
+_DONTWAIT, _POLLIN = int(zmq.DONTWAIT), int(zmq.POLLIN)
+
+
+class Daemon:
+    """Entering it takes the data folder and the ports; `run` serves until `stop`."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._stopping = False
+        self._mail: deque[Callable[[], None]] = deque()
+        self._commit_due = 0.0
+        self._writing = False
+
+    def __enter__(self) -> Self:
+        config = self._config
+        with contextlib.ExitStack() as stack:
+            self._journal = stack.enter_context(contextlib.closing(Journal(Path(config.data), config.sync == "disk")))
+            self._waker = stack.enter_context(contextlib.closing(Waker()))
+            for name in Endpoints.__struct_fields__:
+                stack.enter_context(claim(config.endpoint(name)))
+            self._context: zmq.Context[Socket] = zmq.Context()
+            stack.callback(self._context.destroy)
+            self._access = Access(self._context, config.security)
+            state = self._journal.open()
+            self._sockets = {
+                name: listen(self._context, name, config.endpoint(name), self._access.keys)
+                for name in Endpoints.__struct_fields__
+            }
+            self.endpoints = {
+                name: socket.getsockopt_string(zmq.LAST_ENDPOINT) for name, socket in self._sockets.items()
+            }
+            self._replier = Replier(self._sockets["commands"])
+            self._writer = stack.enter_context(ThreadPoolExecutor(1, "conjugated-commit"))
+            self._workers = ThreadPoolExecutor(2, "conjugated-slow", functools.partial(np.seterr, all="ignore"))
+            stack.callback(self._workers.shutdown, wait=False, cancel_futures=True)
+            self.engine = Engine(config, state, time.time())
+            self.engine.about = self._about
+            self._service = Service(self.engine, self._run_slowly)
+            log_differing_rules(self.engine)
+            self._resources = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._resources.close()
+
+    def stop(self) -> None:
+        """Safe in a signal handler, and on any thread."""
+        self._stopping = True
+        self._waker.wake()
+
+    def run(self) -> None:
+        log(logging.INFO, "started", streams=self.engine.streams.count, data=self._config.data, **self.endpoints)
+        # Formulas compute undefined figures too, and then mask them.
+        with np.errstate(all="ignore"):
+            housekeeping_due = 0.0
+            while not self._stopping:
+                self._turn(housekeeping_due)
+                if time.monotonic() >= housekeeping_due:
+                    housekeeping_due = time.monotonic() + HOUSEKEEPING_SECONDS
+                    self._keep_house()
+            self._drain()
+        log(logging.INFO, "stopped")
+
+    def _turn(self, until: float) -> None:
+        commands, pushes, storing = (self._sockets["commands"], self._sockets["push"], not self.engine.storage_failure)
+        if not self._writing and (self.engine.state.has_changes or not storing):
+            until = min(until, self._commit_due)
+        # While nothing can be stored, pushes wait in their senders' queues.
+        watched: list[Any] = [self._waker.fileno(), commands, *self._access.sockets, *[pushes] * storing]
+        timeout_ms = max(int((until - time.monotonic()) * 1000) + 1, 0)
+        ready: dict[Any, int] = dict(zmq.zmq_poll([(source, _POLLIN) for source in watched], timeout_ms))
+        if self._waker.fileno() in ready:
+            self._read_mail()
+        if any(source in ready for source in self._access.sockets):
+            self._access.answer_handshakes()
+        if commands in ready:
+            self._serve_commands(commands)
+        if pushes in ready and not self.engine.storage_failure:
+            self._serve_pushes(pushes)
+        self._commit()
+
+    def _serve_commands(self, router: Socket) -> None:
+        now = time.monotonic()
+        turn_end, poll_end = now + TURN_SECONDS, now
+        while now < turn_end and not self._mail:
+            if router.get(zmq.EVENTS) & _POLLIN:  # type: ignore[operator]
+                if self._serve_command(router):
+                    poll_end = time.monotonic() + POLL_AFTER_REPLY_SECONDS
+                else:
+                    self._commit()
+            elif now < poll_end:
+                os.sched_yield()
+            else:
+                break
+            now = time.monotonic()
+
+    def _serve_command(self, router: Socket) -> bool:
+        envelope = [router.recv()]
+        frames = [router.recv(copy=False)]
+        while frames[-1].more:
+            frames.append(router.recv(copy=False))
+        if len(frames) > 1 and not len(frames[0]):  # REQ puts an empty frame first.
+            envelope.append(frames.pop(0).bytes)
+        right = self._access.right_of(frames[0])
+        header, *arrays = (frame.buffer for frame in frames)
+        return self._service.receive(
+            header, arrays, right, functools.partial(self._replier.send, envelope), time.time()
+        )
+
+    def _serve_pushes(self, pull: Socket) -> bool:
+        """Gives whether more may be waiting."""
+        messages: list[bytes] = []
+        forbidden = 0
+        with contextlib.suppress(zmq.Again):
+            if not self._access.keys:
+                for _ in range(PUSHES_PER_TURN):
+                    messages.append(pull.recv(_DONTWAIT))
+            while len(messages) + forbidden < PUSHES_PER_TURN:
+                frame = pull.recv(_DONTWAIT, copy=False)
+                if self._access.right_of(frame) >= Right.WRITE:
+                    messages.append(frame.bytes)
+                else:
+                    forbidden += 1
+        if forbidden:
+            self.engine.counters.pushes_dropped.add(forbidden, time.time(), cause="the key may no longer write")
+        self._service.push(messages, time.time())
+        return bool(messages)
+
+    def _commit(self) -> None:
+        service = self._service
+        if self._writing:
+            return
+        if service.commit is not None:
+            commit = service.commit if time.monotonic() >= self._commit_due else None
+        elif service.owes_replies or time.monotonic() >= self._commit_due:
+            commit = service.begin_commit(time.time())
+        else:
+            return
+        if commit is not None:
+            self._write(commit)
+
+    def _write(self, commit: Commit) -> None:
+        def report(written: Future[None]) -> None:
+            self._writing = False
+            if error := written.exception():
+                self._service.commit_failed(f"writing to {self._journal.path} failed: {error}", time.time())
+            else:
+                self._service.commit_succeeded()
+            self._commit_due = time.monotonic() + (RETRY_COMMIT_SECONDS if error else PUSH_COMMIT_SECONDS)
+
+        self._writing = True
+        self._when_done(self._writer.submit(self._journal.write, commit.pieces(), commit.snapshot), report)
+
+    def _run_slowly(self, compute: Callable[[], bytes], respond: Respond) -> None:
+        self._when_done(self._workers.submit(compute), lambda computed: respond(computed.result()))
+
+    def _when_done(self, future: Future[Any], action: Callable[[Future[Any]], None]) -> None:
+        """Runs `action` on the daemon's own thread."""
+
+        def post(done: Future[Any]) -> None:
+            self._mail.append(functools.partial(action, done))
+            self._waker.wake()
+
+        future.add_done_callback(post)
+
+    def _read_mail(self) -> None:
+        self._waker.clear()
+        while self._mail:
+            self._mail.popleft()()
+
+    def _keep_house(self) -> None:
+        self._replier.tidy()
+        self._access.reload()
+        keep_house(self.engine, time.time())
+
+    def _drain(self) -> None:
+        """Pushes cannot be resent, so those that have arrived are taken in. Then everything is committed."""
+        deadline = time.monotonic() + DRAIN_SECONDS
+        pushes, service = self._sockets["push"], self._service
+        while time.monotonic() < deadline and not self.engine.storage_failure and pushes.poll(20):
+            self._serve_pushes(pushes)
+        failures = self.engine.counters.commit_failures.total
+        while service.commit is not None or service.owes_replies or self.engine.state.has_changes:
+            if self.engine.counters.commit_failures.total > failures:
+                raise StorageError(f"stopped with data that was never acknowledged: {self.engine.storage_failure}")
+            self._commit_due = 0.0
+            self._commit()
+            if self._writing:
+                zmq.zmq_poll([(self._waker.fileno(), _POLLIN)])
+                self._read_mail()
+        self._sockets["commands"].close(linger=500)
+
+    def _about(self) -> dict[str, Any]:
+        return {"pid": os.getpid(), "disk_bytes": self._journal.disk_bytes, "endpoints": self.endpoints}

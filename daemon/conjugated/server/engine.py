@@ -1,0 +1,85 @@
+"""What operations work on, and the table that lists them."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeVar, get_type_hints
+
+from conjugated_client.messages import Request
+
+from ..config import Config
+from ..logs import Tally
+from ..storage.state import State
+from ..streams.store import Streams
+
+
+class Right(IntEnum):
+    """Each includes those below it."""
+
+    NONE = 0
+    READ = 1
+    WRITE = 2
+    ADMIN = 3
+
+
+@dataclass
+class Counters:
+    """Since the daemon started."""
+
+    observations: int = 0
+    refused: int = 0
+    repeats: int = 0
+    commits: int = 0
+    snapshots: int = 0
+    malformed: Tally = field(default_factory=lambda: Tally("malformed_request"))
+    pushes_dropped: Tally = field(default_factory=lambda: Tally("push_dropped"))
+    pushes_refused: Tally = field(default_factory=lambda: Tally("push_refused"))
+    producers_forgotten: Tally = field(default_factory=lambda: Tally("producer_forgotten", logging.INFO))
+    commit_failures: Tally = field(default_factory=lambda: Tally("commit_failed", logging.ERROR))
+    internal_errors: Tally = field(default_factory=lambda: Tally("internal_error", logging.ERROR))
+
+
+class Engine:
+    """One thread owns it, and time reaches it as an argument."""
+
+    def __init__(self, config: Config, state: State, now: float) -> None:
+        self.config, self.policy, self.state = config, config.policy, state
+        self.started = now
+        self.expiry_due = now
+        self.counters = Counters()
+        self.storage_failure: str | None = None
+        self.about: Callable[[], dict[str, Any]] = dict  # What the process around it adds to `status`.
+        self.backups: dict[str, tuple[list[bytes], float]] = {}  # Pieces, and when one was last fetched.
+
+    @property
+    def streams(self) -> Streams:
+        return self.state.streams
+
+
+class Later(NamedTuple):
+    """A result that is slow to compute. `compute` runs on another thread, so it may touch only copies."""
+
+    compute: Callable[[], Any]
+
+
+Handler = TypeVar("Handler", bound=Callable[[Engine, Any, float], Any])
+
+
+class Operation(NamedTuple):
+    handle: Callable[[Engine, Any, float], Any]
+    right: Right
+    slow: bool
+
+
+OPERATIONS: dict[type[Request], Operation] = {}
+
+
+def operation(right: Right, slow: bool = False) -> Callable[[Handler], Handler]:
+    """Enters a handler in the table, under the type of its `request`. A slow one returns `Later`."""
+
+    def enter(handler: Handler) -> Handler:
+        OPERATIONS[get_type_hints(handler)["request"]] = Operation(handler, right, slow)
+        return handler
+
+    return enter

@@ -1,0 +1,68 @@
+"""What the daemon does unasked."""
+
+import logging
+
+import msgspec
+import numpy as np
+
+from conjugated_client.errors import Refused
+
+from ..logs import log
+from ..models.coding import groups
+from .engine import Engine
+
+BACKUP_SECONDS = 60.0
+# Producers get this long after a start to deliver what they held, before any stream counts as idle.
+GRACE_SECONDS = 300.0
+
+
+def keep_house(engine: Engine, now: float) -> None:
+    engine.backups = {copy: held for copy, held in engine.backups.items() if now < held[1] + BACKUP_SECONDS}
+    if not engine.storage_failure and now >= engine.expiry_due:
+        _expire(engine, now)
+
+
+def _expire(engine: Engine, now: float) -> None:
+    streams = engine.streams
+    # The scan takes a few nanoseconds a stream, so larger daemons do it less often.
+    engine.expiry_due = now + streams.touched.size / 100_000
+    if streams.touched.size == 1:
+        return
+    patience = np.array([np.inf, *(kind.settings.expire_after or np.inf for kind in streams.kinds.values())])
+    patience[np.minimum(patience, GRACE_SECONDS) > now - engine.started] = np.inf
+    size = min(streams.touched.size, streams.names.end)
+    idle = np.flatnonzero(now - streams.touched[:size] > patience[streams.kind_of[:size]]).astype(np.uint32)
+    if idle.size:
+        log(logging.INFO, "streams_expired", streams=idle.size, example=streams.names.texts.text(idle[0]))
+        streams.assign(idle, 0, now)
+
+
+def log_differing_rules(engine: Engine) -> None:
+    """Rules shape only new streams, which is easy to forget after editing one."""
+    streams = engine.streams
+    if not engine.policy.rules:
+        return
+    living = streams.select("*")
+    for recipe, matching in engine.policy.classify(streams.names.texts.take(living), streams.overrides):
+        if recipe.rule is None:
+            continue
+        differing = []
+        for number, members in groups(streams.kind_of[living[matching]]):
+            held = streams.kinds[number]
+            try:
+                wanted = recipe.kind(held.settings)
+            except Refused:
+                continue
+            if wanted.key != held.key:
+                differing.append((living[matching[members]], held, wanted))
+        if differing:
+            examples, held, wanted = differing[0]
+            log(
+                logging.WARNING,
+                "streams_differ_from_rule",
+                streams=sum(members.size for members, _, _ in differing),
+                example=streams.names.texts.text(examples[0]),
+                has=msgspec.to_builtins(held.settings),
+                rule=msgspec.to_builtins(wanted.settings),
+                remedy="configure changes existing streams",
+            )

@@ -1,0 +1,31 @@
+"""Operations on the daemon as a whole."""
+
+from importlib.metadata import version
+from typing import Any
+
+from conjugated_client import messages
+
+from ...logs import Tally
+from ..engine import Engine, Right, operation
+
+VERSION = version("conjugated")
+
+
+@operation(Right.READ)
+def status(engine: Engine, request: messages.Status, now: float) -> dict[str, Any]:
+    """The daemon's health, and its counters since it started."""
+    counters = {
+        name: count.total if isinstance(count, Tally) else count for name, count in vars(engine.counters).items()
+    }
+    return {
+        "healthy": engine.storage_failure is None,
+        "storage_failure": engine.storage_failure,
+        "version": VERSION,
+        "protocol": messages.PROTOCOL_VERSION,
+        "uptime_seconds": now - engine.started,
+        "sync": engine.config.sync,
+        "streams": engine.streams.count,
+        "producers": len(engine.state.producers),
+        **counters,
+        **engine.about(),
+    }

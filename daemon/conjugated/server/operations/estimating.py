@@ -1,0 +1,70 @@
+"""Estimates out."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from conjugated_client import messages
+from conjugated_client.errors import Refused
+
+from ...inference.estimates import estimate, plain
+from ...inference.tables import DEFAULT_FIELDS, check_fields, tabulate
+from ...streams.kinds import Sample
+from ...streams.parcels import extract
+from ..engine import Engine, Later, Right, operation
+
+# Above this many numbers (labels, or a matrix), a stream's answers take more than a millisecond or so.
+_QUICK_NUMBERS = 1000
+
+
+def checked_time(at: float | None) -> float | None:
+    if at is not None and not abs(at) <= 1e11:
+        raise Refused(f"at= takes Unix seconds, and this looks like milliseconds or finer; got {at}")
+    return at
+
+
+def answer(engine: Engine, request: Any, now: float, compute: Callable[[Sample], Any]) -> Any:
+    """What `compute` makes of the request's stream: at once, or on a copy if the stream is large."""
+    sample = engine.streams.sample(request.stream, checked_time(request.at), now, getattr(request, "prior", None))
+    if sample.cells.size <= _QUICK_NUMBERS:
+        return compute(sample)
+    return Later(functools.partial(compute, sample._replace(cells=sample.cells.copy())))
+
+
+@operation(Right.READ)
+def mle(engine: Engine, request: messages.Mle, now: float) -> Any:
+    """The maximum-likelihood estimate of each parameter."""
+    return answer(engine, request, now, lambda sample: plain(sample.kind.model.mle(sample.data), "", {}))
+
+
+@operation(Right.READ)
+def map_estimate(engine: Engine, request: messages.Map, now: float) -> Any:
+    """The joint mode of the posterior."""
+    return answer(engine, request, now, lambda sample: plain(sample.kind.model.map(sample.posterior), "", {}))
+
+
+@operation(Right.READ)
+def posterior(engine: Engine, request: messages.GetPosterior, now: float) -> Any:
+    """The conjugate posterior's family and params."""
+
+    def describe(sample: Sample) -> dict[str, Any]:
+        model = sample.kind.model
+        return {"family": model.family, "params": plain(model.params(sample.posterior), "", {})}
+
+    return answer(engine, request, now, describe)
+
+
+@operation(Right.READ)
+def query(engine: Engine, request: messages.Query, now: float) -> Any:
+    """Every estimate of one stream."""
+    return answer(engine, request, now, lambda sample: estimate(sample, request.stream, request.level))
+
+
+@operation(Right.READ, slow=True)
+def table(engine: Engine, request: messages.Table, now: float) -> Later:
+    """Estimates of many streams as columns: by name for a glob, in the order given for a list."""
+    fields = DEFAULT_FIELDS if request.fields is None else list(dict.fromkeys(request.fields))
+    check_fields(fields)
+    at, by_name = checked_time(request.at), isinstance(request.pattern, str)
+    parcels = list(extract(engine.streams, engine.streams.select(request.pattern)))
+    return Later(lambda: tabulate(parcels, fields, request.level, at, now, by_name))

@@ -1,0 +1,65 @@
+"""Observations in."""
+
+import secrets
+from typing import Any
+
+from conjugated_client import messages
+from conjugated_client.errors import refusal
+from conjugated_client.wire import Receipt, Refusals
+
+from ...storage.producers import Admit, Forget
+from ...streams.batch import read_batch
+from ...streams.ingest import ingest
+from ..engine import Engine, Right, operation
+
+
+@operation(Right.WRITE)
+def observe_many(engine: Engine, request: messages.ObserveMany, now: float) -> Receipt:
+    """Applies a batch. A bad observation is refused alone, and listed in the result."""
+    names, observations = read_batch(request, now)
+    ingest(engine.streams, engine.policy, names, observations, now)
+    refused = [Refusals(*group) for group in observations.verdicts.grouped()]
+    accepted = len(observations) - sum(len(group.positions) for group in refused)
+    engine.counters.observations += accepted
+    engine.counters.refused += len(observations) - accepted
+    return Receipt(accepted, refused)
+
+
+def batch_of_one(request: messages.Observe | messages.Amend, value: Any) -> messages.ObserveMany:
+    return messages.ObserveMany(
+        stream=request.stream,
+        values=[value],
+        weight=request.weight,
+        at=request.at,
+        trials=request.trials,
+        exposure=request.exposure,
+        features=None if request.features is None else [request.features],
+    )
+
+
+@operation(Right.WRITE)
+def observe(engine: Engine, request: messages.Observe, now: float) -> Receipt:
+    """Applies one observation."""
+    receipt = observe_many(engine, batch_of_one(request, request.value), now)
+    if receipt.refused:
+        raise refusal(request.stream, request.value, receipt.refused[0].reason)
+    return receipt
+
+
+@operation(Right.WRITE)
+def flush(engine: Engine, request: messages.Flush, now: float) -> None:
+    """Is answered once all that the daemon has applied so far is on disk."""
+
+
+@operation(Right.WRITE)
+def register(engine: Engine, request: messages.Register, now: float) -> str:
+    """Issues a producer id."""
+    producer = secrets.token_hex(8)
+    engine.state.producers.record(Admit(producer))
+    return producer
+
+
+@operation(Right.WRITE)
+def unregister(engine: Engine, request: messages.Unregister, now: float) -> None:
+    """Forgets a producer that has finished."""
+    engine.state.producers.record(Forget(request.retired))

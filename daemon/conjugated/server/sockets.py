@@ -1,0 +1,101 @@
+"""Binding the daemon's ZeroMQ sockets, and sending replies without ever waiting for a reader."""
+
+import contextlib
+import fcntl
+import os
+import socket
+import stat
+from collections.abc import Iterator
+from typing import Any
+
+import zmq
+
+from conjugated_client import limits
+from conjugated_client.errors import ConjugatedError
+from conjugated_client.keys import KeyPair
+
+from .service import PUSH_BYTES
+
+Socket = zmq.Socket[bytes]
+# For each socket: its type, the largest frame before ZeroMQ hangs up, and the messages queued for each peer.
+_LAYOUT = {
+    "commands": (zmq.ROUTER, limits.MESSAGE_BYTES, 16, 2 * limits.UNACKNOWLEDGED_NUMBERS),
+    "push": (zmq.PULL, 2 * PUSH_BYTES, 2000, 0),
+    "updates": (zmq.XPUB, 4 * limits.NAME_BYTES, 100, 1000),
+}
+_LARGE_REPLY_BYTES = 1 << 14
+MOST_UNREAD_BYTES = 32 << 20
+_MORE, _LAST = int(zmq.DONTWAIT | zmq.SNDMORE), int(zmq.DONTWAIT)
+
+
+class ListenError(ConjugatedError):
+    code = "listen"
+
+
+def listen(context: zmq.Context[Socket], name: str, endpoint: str, keys: KeyPair | None) -> Socket:
+    kind, largest_frame, incoming, outgoing = _LAYOUT[name]
+    listener = context.socket(kind)
+    listener.linger, listener.backlog = 0, 1024
+    listener.maxmsgsize, listener.rcvhwm, listener.sndhwm = largest_frame, incoming, outgoing
+    listener.ipv6 = "[" in endpoint
+    listener.tcp_keepalive, listener.tcp_keepalive_idle = 1, 120  # Frees what a vanished peer held.
+    if keys:
+        listener.curve_publickey, listener.curve_secretkey = keys
+        listener.curve_server, listener.zap_domain = True, name.encode()
+    try:
+        listener.bind(endpoint)
+    except zmq.ZMQError as error:
+        listener.close()
+        raise ListenError(f"cannot listen on {endpoint} for {name}: {os.strerror(error.errno or 0)}") from None
+    return listener
+
+
+@contextlib.contextmanager
+def claim(endpoint: str) -> Iterator[None]:
+    """ZeroMQ would take an ipc path from another daemon, or replace a file there, without a word."""
+    path = endpoint.removeprefix("ipc://")
+    if path == endpoint or path.startswith("@"):
+        yield
+        return
+    with contextlib.ExitStack() as held:
+        try:
+            if os.path.lexists(path) and not stat.S_ISSOCK(os.lstat(path).st_mode):
+                raise FileExistsError(0, "something that is not a socket is there")
+            fcntl.flock(held.enter_context(open(f"{path}.lock", "a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(path) == 0:
+                    raise BlockingIOError
+        except OSError as error:
+            cause = "it is in use" if isinstance(error, BlockingIOError) else error.strerror or error
+            raise ListenError(f"cannot listen on {endpoint}: {cause}") from None
+        yield
+
+
+class Replier:
+    """A peer that does not read loses replies, which it can ask for again, and costs bounded memory."""
+
+    def __init__(self, router: Socket) -> None:
+        self._router = router
+        self._unread: dict[bytes, list[tuple[Any, int]]] = {}
+
+    def send(self, envelope: list[bytes], reply: bytes) -> None:
+        large = len(reply) > _LARGE_REPLY_BYTES
+        if large and self._unread_bytes(envelope[0]) > MOST_UNREAD_BYTES:
+            return
+        router = self._router
+        for frame in envelope:
+            router.send(frame, _MORE)
+        if large:  # ZeroMQ bounds its queues by messages, not bytes.
+            tracker = router.send(zmq.Frame(reply, copy=False, track=True), _LAST, copy=False, track=True)
+            self._unread.setdefault(envelope[0], []).append((tracker, len(reply)))
+        else:
+            router.send(reply, _LAST)
+
+    def _unread_bytes(self, peer: bytes) -> int:
+        unread = self._unread.get(peer, [])
+        while unread and unread[0][0].done:
+            del unread[0]
+        return sum(size for _, size in unread)
+
+    def tidy(self) -> None:
+        self._unread = {peer: unread for peer, unread in self._unread.items() if self._unread_bytes(peer)}

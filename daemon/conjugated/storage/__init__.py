@@ -1,0 +1,1 @@
+"""Durability: the records of every change, in SQLite."""

@@ -1,0 +1,94 @@
+"""The daemon's half of exactly-once delivery: what each producer has been answered."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from conjugated_client.errors import BadRequest, OverLimit, UnknownProducer
+from conjugated_client.limits import UNACKNOWLEDGED_NUMBERS
+
+from ..streams.records import Record
+
+MOST_ANSWER_BYTES = 256 << 20
+
+
+class Admit(Record, tag="admit"):
+    producer: str
+    floor: int = 0
+
+
+class Answer(Record, tag="answer"):
+    """The reply to a numbered request, kept until the producer's floor passes it."""
+
+    producer: str
+    floor: int
+    sequence: int
+    reply: bytes
+
+
+class Forget(Record, tag="forget"):
+    producer: str
+
+
+ProducerRecord = Admit | Answer | Forget
+
+
+@dataclass(slots=True)
+class Producer:
+    floor: int  # The producer holds a verdict on every lower number.
+    answers: dict[int, bytes] = field(default_factory=dict)
+
+
+class Producers:
+    def __init__(self) -> None:
+        self._known: OrderedDict[str, Producer] = OrderedDict()  # The longest silent comes first.
+        self._answer_bytes = 0
+        self.records: list[ProducerRecord] = []
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def first_answer(self, name: str, sequence: int, floor: int) -> bytes | None:
+        """The reply that this number got before, or None if it is new and may be applied."""
+        producer = self._known.get(name)
+        if producer is None:
+            raise UnknownProducer("the daemon does not know this producer: it was forgotten, or lost in a restore")
+        if sequence in producer.answers:
+            return producer.answers[sequence]
+        floor = max(floor, producer.floor)
+        if sequence < floor:
+            raise BadRequest(f"number {sequence} is below the producer's floor, {floor}, so it is not applied")
+        if sequence - floor >= UNACKNOWLEDGED_NUMBERS:
+            raise OverLimit(f"a producer may have {UNACKNOWLEDGED_NUMBERS} numbers unacknowledged at most")
+        return None
+
+    def record(self, record: ProducerRecord) -> None:
+        self.replay(record)
+        self.records.append(record)
+
+    def trim(self, most: int) -> int:
+        """Forgets the longest silent until the rest are within the limits. Gives how many."""
+        before = len(self._known)
+        while len(self._known) > most or self._answer_bytes > MOST_ANSWER_BYTES:
+            self.record(Forget(next(iter(self._known))))
+        return before - len(self._known)
+
+    def replay(self, record: ProducerRecord) -> None:
+        if isinstance(record, Admit):
+            self._known[record.producer] = Producer(record.floor)
+        elif isinstance(record, Forget):
+            forgotten = self._known.pop(record.producer, Producer(0))
+            self._answer_bytes -= sum(map(len, forgotten.answers.values()))
+        elif producer := self._known.get(record.producer):
+            self._known.move_to_end(record.producer)
+            if record.floor > producer.floor:
+                producer.floor = record.floor
+                for sequence in [sequence for sequence in producer.answers if sequence < record.floor]:
+                    self._answer_bytes -= len(producer.answers.pop(sequence))
+            producer.answers[record.sequence] = record.reply
+            self._answer_bytes += len(record.reply)
+
+    def snapshot(self) -> Iterator[ProducerRecord]:
+        for name, producer in self._known.items():
+            yield Admit(name, producer.floor)
+            yield from (Answer(name, producer.floor, *answer) for answer in producer.answers.items())

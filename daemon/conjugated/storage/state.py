@@ -1,0 +1,85 @@
+"""Everything that outlives the process, and how it becomes commits and comes back from them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..streams.parcels import compacted
+from ..streams.records import StreamRecord
+from ..streams.store import RECORD_BYTES, Streams
+from .producers import ProducerRecord, Producers
+
+# The journal is replaced by a snapshot once it is this many times the state's size, which bounds both
+# the disk and the time to start. A record counts as at least the bytes that replay in the same time.
+JOURNAL_RATIO = 3
+SMALLEST_JOURNAL_BYTES = 8 << 20
+SMALLEST_RECORD_BYTES = 4096
+
+AnyRecord = StreamRecord | ProducerRecord
+_decode = msgspec.msgpack.Decoder(list[AnyRecord]).decode
+
+
+def _size(record: Any) -> int:
+    return sum(len(item) for item in msgspec.structs.astuple(record) if isinstance(item, bytes | memoryview))
+
+
+def _cost(records: Iterable[AnyRecord]) -> int:
+    return sum(
+        _size(record) + (SMALLEST_RECORD_BYTES if isinstance(record, StreamRecord) else 200) for record in records
+    )
+
+
+class Commit(NamedTuple):
+    """Records from one instant. A snapshot holds the whole state, and replaces all that came before."""
+
+    records: list[AnyRecord]
+    snapshot: bool
+
+    def pieces(self) -> Iterator[bytes]:
+        start = size = 0
+        for end, record in enumerate(self.records, 1):
+            size += _size(record) + 100
+            if size >= RECORD_BYTES // 2 or end == len(self.records):
+                yield msgspec.msgpack.encode(self.records[start:end])
+                start, size = end, 0
+
+
+class State:
+    def __init__(self, pieces: Iterable[tuple[bytes, bool]] = ()) -> None:
+        """Replays stored pieces, each with whether it belongs to the snapshot."""
+        self.streams = Streams()
+        self.producers = Producers()
+        self._snapshot_cost = self._journal_cost = 0
+        for piece, in_snapshot in pieces:
+            records = _decode(piece)
+            for record in records:
+                if isinstance(record, ProducerRecord):
+                    self.producers.replay(record)
+                else:
+                    self.streams.replay(record)
+            self._snapshot_cost += _cost(records) * in_snapshot
+            self._journal_cost += _cost(records) * (not in_snapshot)
+
+    @property
+    def has_changes(self) -> bool:
+        return self.streams.has_changes or bool(self.producers.records)
+
+    def take_commit(self, now: float) -> Commit:
+        producer_records, self.producers.records = self.producers.records, []
+        garbage = self.streams.garbage_bytes
+        wasteful = garbage > 1 << 20 and garbage > self.streams.held_bytes // 2
+        budget = max(JOURNAL_RATIO * self._snapshot_cost, SMALLEST_JOURNAL_BYTES)
+        if not wasteful and self._journal_cost <= budget:
+            records: list[AnyRecord] = [*self.streams.take_records(), *producer_records]
+            self._journal_cost += _cost(records)
+            return Commit(records, snapshot=False)
+        if wasteful:
+            self.streams = compacted(self.streams, now)
+        self.streams.forget_changes()
+        commit = self.snapshot(now)
+        self._snapshot_cost, self._journal_cost = _cost(commit.records), 0
+        return commit
+
+    def snapshot(self, now: float) -> Commit:
+        return Commit([*self.streams.snapshot(now), *self.producers.snapshot()], snapshot=True)

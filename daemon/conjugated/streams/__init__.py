@@ -1,0 +1,1 @@
+"""The state: named streams, their settings, and their statistics in column tables."""

@@ -1,0 +1,205 @@
+"""Names without a Python object for each: one byte array, and a compiled hash index over it."""
+
+import secrets
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from conjugated_client.wire import Joined
+
+from ..models.compiled import (
+    Bytes,
+    BytesOut,
+    Codes,
+    CodesOut,
+    Offsets,
+    OffsetsOut,
+    inlined,
+    kernel,
+    load_word,
+    prefetch,
+)
+from .columns import grown, slot_count, zeros
+
+# Unknown to senders, so that they cannot choose names that collide.
+SEED = secrets.randbits(62)
+
+
+class Texts(NamedTuple):
+    """Text i is `content[starts[i] : starts[i + 1] - 1]`; a NUL ends each."""
+
+    content: Bytes
+    starts: Offsets
+
+    @classmethod
+    def split(cls, joined: bytes) -> "Texts":
+        content = np.frombuffer(joined, np.uint8)
+        ends = np.flatnonzero(content == 0)
+        starts = np.zeros(ends.size + 1, np.int64)
+        np.add(ends, 1, out=starts[1:])
+        return cls(content, starts)
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> "Texts":
+        return cls.split(Joined.of(texts))
+
+    @property
+    def size(self) -> int:
+        return self.starts.size - 1
+
+    def lengths(self) -> Offsets:
+        return np.diff(self.starts) - 1
+
+    def take(self, chosen: Codes) -> "Texts":
+        starts = np.zeros(chosen.size + 1, np.int64)
+        np.cumsum(self.starts[1:].take(chosen) - self.starts.take(chosen), out=starts[1:])
+        content = np.empty(starts[-1], np.uint8)
+        _gather(self.content, self.starts, chosen, content)
+        return Texts(content, starts)
+
+    def joined(self) -> Joined:
+        return Joined(self.content[self.starts[0] : self.starts[-1]].data)
+
+    def tolist(self) -> list[str]:
+        return self.joined().names()
+
+    def text(self, position: int) -> str:
+        return self.content[self.starts[position] : self.starts[position + 1] - 1].tobytes().decode()
+
+
+class NameIndex:
+    """Numbers texts from 1 in the order in which they are added. 0 stands for an unknown one."""
+
+    def __init__(self) -> None:
+        self.end = 1  # The next number.
+        self._content = np.zeros(64, np.uint8)
+        self._starts = np.array([0, 1], np.int64)
+        self._slots = np.zeros(slot_count(0), np.uint32)
+
+    @property
+    def texts(self) -> Texts:
+        """Indexed by number. Nothing in it changes later, so it serves as a copy."""
+        return Texts(self._content, self._starts[: self.end + 1])
+
+    def find_one(self, text: str) -> int:
+        encoded = np.frombuffer(text.encode(), np.uint8)
+        return _find_one(self._slots, self._content, self._starts, encoded, SEED)
+
+    def find(self, texts: Texts) -> Codes:
+        return self._look_up(texts, add=False)
+
+    def add(self, texts: Texts) -> Codes:
+        used = int(self._starts[self.end])
+        self._content = grown(self._content, used, used + int(texts.starts[-1] - texts.starts[0]))
+        self._starts = grown(self._starts, self.end + 1, self.end + 1 + texts.size)
+        if slot_count(self.end + texts.size) > self._slots.size:
+            self._slots = zeros((slot_count(self.end + texts.size),), np.uint32)
+            _rehash(self._slots, self._content, self._starts, self.end, SEED)
+        numbers = self._look_up(texts, add=True)
+        self.end = max(self.end, int(numbers.max(initial=0)) + 1)
+        return numbers
+
+    def _look_up(self, texts: Texts, add: bool) -> Codes:
+        numbers = np.empty(texts.size, np.uint32)
+        _look_up(self._slots, self._content, self._starts, self.end if add else 0, *texts, SEED, numbers)
+        return numbers
+
+
+@inlined
+def _mix(state: np.uint64, word: np.uint64) -> np.uint64:
+    state = (state ^ word) * np.uint64(0x9E3779B97F4A7C15)
+    return state ^ (state >> np.uint64(32))
+
+
+@inlined
+def _hash(text: Bytes, start: int, length: int, seed: int) -> int:
+    state = np.uint64(seed + length)
+    last = np.uint64(0)
+    if length >= 8:
+        for offset in range(start, start + length - 8, 8):
+            state = _mix(state, load_word(text, offset))
+        last = load_word(text, start + length - 8)
+    else:
+        for offset in range(start, start + length):
+            last = (last << np.uint64(8)) | np.uint64(text[offset])
+    return int(np.int64(_mix(_mix(state, last), np.uint64(seed)) >> np.uint64(32)))
+
+
+@inlined
+def _equal(left: Bytes, left_start: int, right: Bytes, right_start: int, length: int) -> bool:
+    if length < 8:
+        for offset in range(length):  # noqa: SIM110 (Numba has no generators to give `all`)
+            if left[left_start + offset] != right[right_start + offset]:
+                return False
+        return True
+    for offset in range(0, length - 8, 8):
+        if load_word(left, left_start + offset) != load_word(right, right_start + offset):
+            return False
+    return bool(load_word(left, left_start + length - 8) == load_word(right, right_start + length - 8))
+
+
+@inlined
+def _probe(slots: Codes, content: Bytes, starts: Offsets, text: Bytes, start: int, length: int, slot: int) -> int:
+    """The slot that holds the text, or the empty one where it belongs."""
+    while slots[slot]:
+        held = starts[slots[slot]]
+        if starts[slots[slot] + 1] - held - 1 == length and _equal(content, held, text, start, length):
+            break
+        slot = (slot + 1) & (slots.size - 1)
+    return slot
+
+
+@kernel
+def _find_one(slots: Codes, content: Bytes, starts: Offsets, text: Bytes, seed: int) -> int:
+    slot = _hash(text, 0, text.size, seed) & (slots.size - 1)
+    return int(slots[_probe(slots, content, starts, text, 0, text.size, slot)])
+
+
+@kernel
+def _look_up(
+    slots: CodesOut,
+    content: BytesOut,
+    starts: OffsetsOut,
+    end: int,
+    text: Bytes,
+    text_starts: Offsets,
+    seed: int,
+    numbers: CodesOut,
+) -> None:
+    """With `end`, the next number, unknown texts are added."""
+    for i in range(numbers.size):
+        numbers[i] = _hash(text, text_starts[i], text_starts[i + 1] - text_starts[i] - 1, seed) & (slots.size - 1)
+    for i in range(numbers.size):
+        # A look-up is three dependent cache misses; each is started some names ahead.
+        if slots.size > 1 << 15 and i + 24 < numbers.size:
+            prefetch(slots, numbers[i + 24])
+            prefetch(starts, slots[numbers[i + 16]])
+            prefetch(content, starts[slots[numbers[i + 8]]])
+        start, length = text_starts[i], text_starts[i + 1] - text_starts[i] - 1
+        slot = _probe(slots, content, starts, text, start, length, np.int64(numbers[i]))  # type: ignore[arg-type]
+        if end and not slots[slot]:
+            for offset in range(length):
+                content[starts[end] + offset] = text[start + offset]
+            starts[end + 1] = starts[end] + length + 1
+            slots[slot] = end
+            end += 1
+        numbers[i] = slots[slot]
+
+
+@kernel
+def _rehash(slots: CodesOut, content: Bytes, starts: Offsets, end: int, seed: int) -> None:
+    for number in range(1, end):
+        slot = _hash(content, starts[number], starts[number + 1] - starts[number] - 1, seed) & (slots.size - 1)
+        while slots[slot]:
+            slot = (slot + 1) & (slots.size - 1)
+        slots[slot] = number
+
+
+@kernel
+def _gather(content: Bytes, starts: Offsets, chosen: Codes, gathered: BytesOut) -> None:
+    filled = 0
+    for position in chosen:
+        for offset in range(starts[position], starts[position + 1]):
+            gathered[filled] = content[offset]
+            filled += 1

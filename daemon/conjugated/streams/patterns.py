@@ -1,0 +1,87 @@
+"""Shell globs, as `fnmatch.fnmatchcase` reads them, matched against many names at once."""
+
+import re
+
+import numpy as np
+
+from conjugated_client.errors import OverLimit
+from conjugated_client.limits import NAME_BYTES
+
+from ..models.compiled import Bytes, BytesOut, Mask, Offsets, inlined, kernel
+from .names import Texts
+
+# A program is a list of steps. Each is STAR, or [SET or NOT_SET, n, then n pairs of lowest and highest].
+STAR, SET, NOT_SET = range(3)
+_TOKEN = re.compile(r"\*+|\[(!?+)(\]?+[^\]]*)\]|.", re.DOTALL)
+_MEMBER = re.compile(r"(.)(?:-(.))?", re.DOTALL)
+
+
+def has_wildcard(pattern: str) -> bool:
+    return any(character in pattern for character in "*?[")
+
+
+class Glob:
+    def __init__(self, pattern: str) -> None:
+        if len(pattern) > NAME_BYTES:
+            raise OverLimit(f"the pattern has {len(pattern)} characters; the limit is {NAME_BYTES}")
+        self.pattern = pattern
+        program: list[int] = []
+        for token in _TOKEN.finditer(pattern):
+            if token[0][0] == "*":
+                program.append(STAR)
+                continue
+            members = "" if token[0] == "?" else token[0] if token[2] is None else token[2]
+            ranges = [ord(end) for low, high in _MEMBER.findall(members) for end in (low, high or low)]
+            program += [NOT_SET if token[1] or not members else SET, len(ranges) // 2, *ranges]
+        self._program = np.array(program, np.int64)
+
+    def matches(self, texts: Texts) -> Mask:
+        matched = np.empty(texts.size, np.uint8)
+        _match_all(self._program, *texts, matched)
+        return matched.view(bool)
+
+
+@inlined
+def _character(content: Bytes, position: int) -> tuple[int, int]:
+    """The code point at `position` in UTF-8, and where the next begins."""
+    first = int(content[position]) + 0
+    if first < 0x80:
+        return first, position + 1
+    length = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
+    point = first & (0x7F >> length)
+    for offset in range(1, length):
+        point = (point << 6) | (content[position + offset] & 0x3F)
+    return point, position + length
+
+
+@inlined
+def _match(program: Offsets, content: Bytes, position: int, end: int) -> bool:
+    step, after_star, retry = 0, -1, 0
+    while position < end:
+        if step < program.size and program[step] == STAR:
+            step += 1
+            if step == program.size:
+                return True
+            after_star, retry = step, position
+            continue
+        if step < program.size:
+            point, following = _character(content, position)
+            next_step = step + 2 + 2 * program[step + 1]
+            inside = False
+            for low in range(step + 2, next_step, 2):
+                inside |= program[low] <= point <= program[low + 1]
+            if inside == (program[step] == SET):
+                step, position = next_step, following
+                continue
+        if after_star < 0:
+            return False
+        # Only the last star needs to take more, which keeps the work at name times pattern.
+        retry = _character(content, retry)[1]
+        step, position = after_star, retry
+    return bool(step == program.size or (step == program.size - 1 and program[step] == STAR))
+
+
+@kernel
+def _match_all(program: Offsets, content: Bytes, starts: Offsets, matched: BytesOut) -> None:
+    for i in range(matched.size):
+        matched[i] = _match(program, content, starts[i], starts[i + 1] - 1)

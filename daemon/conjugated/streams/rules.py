@@ -1,0 +1,99 @@
+"""What a stream becomes when its first observation creates it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from conjugated_client.errors import OverLimit, Refused, brief
+from conjugated_client.messages import Settings
+
+from ..models.coding import groups
+from .kinds import Kind, changed
+from .names import Texts
+from .patterns import Glob
+from .records import Override
+
+_glob = lru_cache(maxsize=4096)(Glob)
+
+
+class Rule(Settings, kw_only=True):
+    match: str
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(**{name: getattr(self, name) for name in Settings.__struct_fields__})
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the settings file says about streams."""
+
+    rules: Sequence[Rule] = ()
+    auto_create: bool = True
+    most_streams: int = 10_000_000
+    most_labels: int = 100_000
+
+    def check_room(self, name: str, streams: int) -> None:
+        if streams > self.most_streams:
+            raise OverLimit(f"stream {brief(name)} {self.no_room}")
+
+    def check_labels(self, name: str, labels: int) -> None:
+        if labels > self.most_labels:
+            raise OverLimit(f"stream {brief(name)} may have {self.most_labels} labels (limits.labels), not {labels}")
+
+    @property
+    def no_room(self) -> str:
+        return f"cannot be created: the daemon holds its limit of {self.most_streams} streams (limits.streams)"
+
+    def classify(self, names: Texts, overrides: Sequence[Override]) -> Iterator[tuple["Recipe", NDArray[np.intp]]]:
+        """Groups names by the rule and the overrides that match them."""
+        rule_of = np.full(names.size, len(self.rules))
+        for position, rule in reversed(list(enumerate(self.rules))):
+            rule_of[_glob(rule.match).matches(names)] = position
+        matched = [(override, _glob(override.pattern).matches(names)) for override in overrides]
+        matched = [(override, mask) for override, mask in matched if mask.any()]
+        keys = rule_of
+        for _, mask in matched:
+            keys = np.unique(2 * keys + mask, return_inverse=True)[1]
+        for _, members in groups(keys):
+            position = rule_of[members[0]]
+            rule_settings = self.rules[position].settings if position < len(self.rules) else None
+            applying = [override for override, mask in matched if mask[members[0]]]
+            yield Recipe(rule_settings, applying, self.auto_create), members
+
+
+@dataclass
+class Recipe:
+    rule: Settings | None
+    overrides: list[Override]
+    auto_create: bool
+
+    def kind(self, suggested: Settings) -> Kind:
+        """`suggested` is what the first value suggests. Refusals continue the sentence "stream 'x' ..."."""
+        if self.rule is None and not self.auto_create:
+            raise Refused("does not exist, matches no rule, and auto_create is off")
+        settings = self.rule or Settings()
+        if settings.model is None:
+            settings = msgspec.structs.replace(settings, model=suggested.model)
+        try:
+            for override in self.overrides:
+                settings = changed(settings, override.changes)
+            kind = Kind(settings) if settings.model else None
+        except Refused as error:
+            raise Refused(f"cannot be created: {error}") from None
+        if kind is None:
+            raise Refused("does not exist, and its model cannot be told from this observation: create it first")
+        return settle(kind, suggested.dimension)
+
+
+def settle(kind: Kind, dimension: int | None) -> Kind:
+    if kind.settled or dimension is None:
+        return kind
+    try:
+        return Kind(msgspec.structs.replace(kind.settings, dimension=dimension))
+    except Refused as error:
+        raise Refused(f"cannot take its dimension from this value: {error}") from None
