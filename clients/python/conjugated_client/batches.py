@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import limits
-from .columns import as_column, categories, is_column, owned, typed
+from .columns import as_column, as_floats, categories, is_column, owned, typed
 from .errors import Refused, refusal
 from .messages import ObserveMany
 from .outbox import Entry
@@ -40,7 +40,8 @@ def join(names: list[Any]) -> Joined:
     """An invalid name becomes the empty one, which the daemon refuses for its own observations alone."""
     try:
         joined = Joined.of(names)
-        if joined.count(0) == len(names) and len(joined) <= len(names) * (limits.NAME_BYTES + 1):
+        ends = len(joined) - np.count_nonzero(np.frombuffer(joined, np.uint8))
+        if ends == len(names) and len(joined) <= len(names) * (limits.NAME_BYTES + 1):
             return joined
     except (TypeError, UnicodeEncodeError):
         pass
@@ -115,10 +116,7 @@ class Columns:
         )
         entry = Entry.of(request, len(self), ordered="features" in extras)
         # A queued batch keeps its names as bytes, not as an object for each.
-        odd_names = (
-            names if isinstance(stream, Joined) and (b"\0\0" in b"\0" + stream[:1] or b"\0\0" in stream) else None
-        )
-        entry.describe = _Describer(names if one_stream else odd_names or stream, codes, values, labels, one_stream)
+        entry.describe = _Describer(stream if type(stream) is Joined else names, codes, values, labels, one_stream)
         return entry
 
 
@@ -153,8 +151,9 @@ def _extra(name: str, column: Any) -> Any:
 def from_pending(items: list[Any]) -> Iterator[Columns]:
     """`items` alternates stream and value, as single `observe` calls left them."""
     names, values = items[0::2], items[1::2]
-    if Detailed not in set(map(type, values)):
-        yield Columns(names, values)
+    floats = as_floats(values)
+    if floats is not None or Detailed not in set(map(type, values)):
+        yield Columns(names, values if floats is None else floats)
         return
     alike: dict[tuple[bool, bool, bool], list[tuple[Any, ...]]] = {}
     for name, value in zip(names, values, strict=True):

@@ -53,6 +53,7 @@ class Client(Operations):
 
     def _start(self) -> None:
         self._sender = self._new_sender()
+        self._append = self._sender.pending.extend
         self._reader = Reader(self._sender.target)
         self._finalizers = [weakref.finalize(self, end) for end in (self._sender.retire, self._reader.close)]
         for finalizer in self._finalizers:
@@ -81,17 +82,23 @@ class Client(Operations):
         features: Any = None,
     ) -> None:
         """Buffers one observation, which is sent within about 5 ms."""
-        sender = self._sender
-        if not (weight is at is trials is exposure is features is None and type(value) in SCALARS):
+        # Each bytecode here is a percent of a producer's time.
+        if not (
+            weight is None
+            and at is None
+            and trials is None
+            and exposure is None
+            and features is None
+            and (type(value) is float or type(value) in SCALARS)
+        ):
             try:
                 value = Detailed(*map(frozen, (value, weight, at, trials, exposure, features)))
             except (TypeError, ValueError) as error:
-                return sender.refuse(refusal(stream, value, str(error)))
-        pending = sender.pending
-        pending += (stream, value)  # One step for the interpreter, so threads cannot split the pair.
-        if len(pending) > sender.attention:
-            sender.attend()
-        return None
+                return self._sender.refuse(refusal(stream, value, str(error)))
+        self._append((stream, value))  # One step for the interpreter, so threads cannot split the pair.
+        for _ in self._sender.passes:
+            return None
+        return self._sender.attend()
 
     def observe_many(
         self,

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from .errors import Refused, brief
-from .wire import seconds
+from .wire import encode, seconds
 
 # Values of these types can wait in a buffer as they are.
 SCALARS = frozenset({float, int, bool, str, np.float64})
+_TAGGED_FLOAT = np.dtype([("tag", "u1"), ("value", ">f8")])
 
 
 def frozen(value: Any) -> Any:
@@ -76,8 +77,28 @@ def owned(array: Any) -> Any:
     return np.array(array, "<f8" if odd_float else array.dtype.newbyteorder("<"), order="C")
 
 
+def as_floats(values: list[Any]) -> Any:
+    """The values as an array if all are floats, else None.
+
+    msgpack writes a float as a tag and eight bytes, five times faster than Python can look at its type.
+    """
+    if not values or type(values[0]) is not float:
+        return None
+    try:
+        encoded = encode(values)
+    except Refused:
+        return None
+    header = 1 if len(values) < 16 else 3 if len(values) < 1 << 16 else 5
+    if len(encoded) != header + 9 * len(values):
+        return None
+    items = np.frombuffer(encoded, _TAGGED_FLOAT, offset=header)
+    return items["value"].astype("<f8") if (items["tag"] == 0xCB).all() else None
+
+
 def typed(values: list[Any]) -> tuple[Any, list[Any] | None]:
     """An array if the values are of one type, with labels if that is text; else a plain list."""
+    if (floats := as_floats(values)) is not None:
+        return floats, None
     types = set(map(type, values))
     if not types <= SCALARS:
         values = list(map(_frozen_or_none, values))

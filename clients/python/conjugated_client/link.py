@@ -66,7 +66,8 @@ class Link:
         self.opened = time.monotonic()
         endpoint = endpoint or target.endpoint
         # The shared context is made anew in a forked child.
-        self.socket: Any = zmq.Context.instance().socket(socket_type)
+        context: Any = zmq.Context.instance()
+        self.socket = context.socket(socket_type)
         self.socket.linger = 0
         self.socket.reconnect_ivl = -1
         self.socket.rcvtimeo = int(RETRY_SECONDS * 1000)

@@ -1,10 +1,11 @@
 """The bounded buffer of a producer, and the thread that empties it into the daemon."""
 
 import atexit
+import itertools
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -16,8 +17,10 @@ from .link import Target
 from .losses import Losses
 from .messages import Change
 from .outbox import Entry, Outbox
+from .wire import keep_heap
 
 LINGER_SECONDS = 0.005
+_BATCHES_A_TURN = 4
 _EXIT_SECONDS_WHEN_DROPPING = 2.0
 
 
@@ -26,10 +29,10 @@ class Sender:
         self, target: Target, timeout: float, capacity: int, drops: bool, on_refused: Callable[[Refused], None] | None
     ) -> None:
         self.target, self.timeout, self.capacity, self.drops = target, timeout, capacity, drops
-        # `observe` appends stream and value here without a lock, and calls `attend` once the length
-        # passes `attention`: when the thread must be woken, a batch is complete, or the buffer is full.
+        # `observe` appends stream and value here without a lock, and takes a pass, which is cheaper than
+        # a length. Without one it calls `attend`: the thread sleeps, a batch is complete, or the buffer is full.
         self.pending: list[Any] = []
-        self.attention = 0
+        self.passes: Iterator[None] = iter(())
         self.outbox = Outbox()
         self.losses = Losses(on_refused)
         self.closed = False
@@ -37,7 +40,8 @@ class Sender:
         self._courier: Courier | None = None
         self._thread: threading.Thread | None = None
         self._seal_due: float | None = None
-        self._turns = 0
+        self._last_seen = 0  # The last number that the thread has had its turn with.
+        self._asleep = True  # It will not look at `pending` again unless it is woken.
         self._retiring = False
 
     @property
@@ -52,17 +56,19 @@ class Sender:
                 held = len(self.pending) // 2
                 self.pending.clear()
                 return self.turn_away(held, Unavailable("the client is closed"))
-            if self.drops and self.held > self.capacity:
-                self._seal()
-                return self._wake() if self._thread is None else None
-            self._set_attention(awake=True)
-            self._wake()
-            if not self.drops and len(self.pending) > self.attention:
-                # Waiting hands the interpreter to the thread, which would else get it every 5 ms at best.
-                self._seal_due, turn = 0.0, self._turns
-                done = self._wait(lambda: self._turns > turn and self.held <= self.capacity, self._deadline())
-                if not done:
+            full = self.held > self.capacity
+            if full or len(self.pending) >= 2 * NAMES:
+                self._seal()  # Here, where the values are still in this core's cache.
+            if not (full and self.drops and self._thread):
+                self._wake()
+            # A busy caller lets the thread have the interpreter only every 5 ms, so now and then it waits.
+            if not self.drops and (full or self.outbox.last_number >= self._last_seen + _BATCHES_A_TURN):
+                last = self.outbox.last_number
+                self._wait(lambda: self._last_seen >= last and self.held <= self.capacity, self._deadline())
+                if self.held > self.capacity:
                     raise self._unavailable("the buffer is full; this observation is still queued", queued=True)
+            if not self._asleep:
+                self._issue_passes()
             return None
 
     def turn_away(self, observations: int, error: ConjugatedError) -> None:
@@ -142,7 +148,7 @@ class Sender:
         with self._changed:
             if self.closed:
                 return
-            self.closed, self.attention = True, 0
+            self.closed, self.passes = True, iter(())
         try:
             self.drain(time.monotonic() + (self.timeout if timeout is None else timeout))
         except Unavailable:
@@ -196,12 +202,14 @@ class Sender:
 
     def _wake(self) -> None:
         if self._courier is None:
+            keep_heap()
             self._courier = Courier(self.target, self.outbox)
             self._thread = threading.Thread(target=self._run, args=[self._courier], name="conjugated", daemon=True)
             self._thread.start()
             atexit.register(self._at_exit)
             if "multiprocessing.util" in sys.modules:  # Its children end without running atexit.
                 sys.modules["multiprocessing.util"].Finalize(None, self._at_exit, exitpriority=100)
+        self._asleep = False
         self._courier.wake()
 
     # Under the lock, on any thread
@@ -232,11 +240,11 @@ class Sender:
                 self.outbox.add(entry)
             else:
                 self.losses.refuse(entry)
-        self._set_attention(awake=self.attention > 0)
+        self.passes = iter(())
 
-    def _set_attention(self, awake: bool) -> None:
-        room = max(self.capacity - self.outbox.observations, 0)
-        self.attention = 2 * min(room, room if self.drops else NAMES) if awake and not self.closed else 0
+    def _issue_passes(self) -> None:
+        room = 0 if self.closed else self.capacity - self.held
+        self.passes = itertools.repeat(None, room if self.drops else min(room, NAMES - len(self.pending) // 2))
 
     # On the sender's thread
 
@@ -251,17 +259,18 @@ class Sender:
                             self.losses.settle(entry)
                 if self._seal_due is not None and now >= self._seal_due:
                     self._seal()
-                messages = courier.outgoing(now)
+                messages, seen = courier.outgoing(now), self.outbox.last_number
             courier.send(messages)
             with self._changed:
                 # In this order: an observation appended before the first line is seen by the second.
-                self._set_attention(awake=False)
-                if self.pending:
-                    self._set_attention(awake=True)
+                self.passes = iter(())
+                self._asleep = not self.pending
+                if not self._asleep:
+                    self._issue_passes()
                     self._seal_due = now + LINGER_SECONDS if self._seal_due is None else self._seal_due
                 elif self._retiring and not self.outbox:
                     break
-                self._turns += 1
+                self._last_seen = seen
                 self._changed.notify_all()
                 due = self._seal_due
             courier.wait(due)

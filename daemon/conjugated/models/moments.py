@@ -16,7 +16,7 @@ from .figures import Real
 from .statistic import COUNT, IMPOSSIBLE, IMPRECISE, SMALLEST_REMAINDER, WEIGHT, Field, Statistic, remaining_weight
 
 MEAN, MEAN_LOW, SQUARES, SQUARES_LOW, RETRACTED = range(2, 7)
-# Plain sums run over at most this many values before they are merged with compensation.
+# Plain sums run over about this many values before they are merged with compensation.
 BLOCK = 128
 
 
@@ -101,7 +101,7 @@ def _two_sum(a: float, b: float) -> tuple[float, float]:
 @inlined
 def _merge(cells: Cells, cell: int, count: float, weight: float, mean: float, mean_low: float, squares: float) -> None:
     cells[cell, COUNT] += count
-    if weight == 0.0:
+    if not weight > 0.0:
         return
     held = cells[cell, WEIGHT]
     total = held + weight
@@ -130,17 +130,19 @@ def _merge_all(cells: Cells, targets: Codes, summaries: Rows) -> None:
         cells[targets[i], SQUARES], cells[targets[i], SQUARES_LOW] = high, low
 
 
-SUM, SUM_OF_SQUARES, SHIFT, CAPACITY = range(2, 6)
+# A block is four doubles, so that a thousand streams' blocks fit the fastest cache.
+SHIFT, ROOM, SUM, SUM_OF_SQUARES = np.arange(4, dtype=np.uint64)
 
 
 @inlined
-def _close_block(cells: Cells, cell: int, blocks: Cells, code: int) -> None:
-    count, weight, total = blocks[code, COUNT], blocks[code, WEIGHT], blocks[code, SUM]
+def _close_block(cells: Cells, cell: int, blocks: Cells, tallies: Cells, code: int, weighted: bool) -> None:
+    """Without weights, the tally is the room that the block started with."""
+    count = tallies[code, COUNT] if weighted else tallies[code, COUNT] - blocks[code, ROOM]
+    weight = tallies[code, WEIGHT] if weighted else count
     if count > 0.0:
-        offset = total / weight
-        squares = max(blocks[code, SUM_OF_SQUARES] - total * offset, 0.0)
+        offset = blocks[code, SUM] / weight
+        squares = max(blocks[code, SUM_OF_SQUARES] - blocks[code, SUM] * offset, 0.0)
         _merge(cells, cell, count, weight, blocks[code, SHIFT], offset, squares)
-        blocks[code, COUNT] = blocks[code, WEIGHT] = blocks[code, SUM] = blocks[code, SUM_OF_SQUARES] = 0.0
 
 
 @kernel
@@ -149,22 +151,29 @@ def _fold(cells: Cells, targets: Codes, codes: Codes, values: Floats, weights: F
 
     A block never outweighs the data behind its shift, so its sums cancel by at most one bit.
     """
-    blocks = np.zeros((targets.size, 6))
+    blocks, tallies, weighted = np.zeros((targets.size, 4)), np.zeros((targets.size, 2)), weights.size > 0
+    flat = blocks.reshape(-1)
     for i in range(codes.size):
         code = codes[i]
-        weight = weights[i] if weights.size else 1.0
-        if blocks[code, COUNT] < BLOCK and blocks[code, WEIGHT] + weight < blocks[code, CAPACITY]:
-            deviation = values[i] - blocks[code, SHIFT]
-            blocks[code, COUNT] += 1.0
-            blocks[code, WEIGHT] += weight
-            blocks[code, SUM] += weight * deviation
-            blocks[code, SUM_OF_SQUARES] += weight * deviation * deviation
+        block, weight = np.uint64(code) * np.uint64(4), weights[i] if weighted else 1.0
+        if weight < flat[block + ROOM]:
+            deviation = values[i] - flat[block + SHIFT]
+            flat[block + ROOM] -= weight
+            flat[block + SUM] += weight * deviation
+            flat[block + SUM_OF_SQUARES] += weight * deviation * deviation
+            if weighted:
+                tallies[code, COUNT] += 1.0
+                tallies[code, WEIGHT] += weight
         else:
             if i + 8 < codes.size:
                 prefetch(cells, targets[codes[i + 8]] * cells.shape[1])
             cell = targets[code]
-            _close_block(cells, cell, blocks, code)
+            _close_block(cells, cell, blocks, tallies, code, weighted)
             _merge(cells, cell, 1.0, weight, values[i], 0.0, 0.0)
-            blocks[code, SHIFT], blocks[code, CAPACITY] = cells[cell, MEAN], cells[cell, WEIGHT]
+            room = min(cells[cell, WEIGHT], BLOCK * weight)
+            room = room if weighted else np.floor(room)
+            blocks[code, SHIFT], blocks[code, ROOM] = cells[cell, MEAN], room
+            blocks[code, SUM] = blocks[code, SUM_OF_SQUARES] = 0.0
+            tallies[code, COUNT], tallies[code, WEIGHT] = 0.0 if weighted else room, 0.0
     for index in range(targets.size):
-        _close_block(cells, targets[index], blocks, index)
+        _close_block(cells, targets[index], blocks, tallies, index, weighted)

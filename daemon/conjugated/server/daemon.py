@@ -15,6 +15,7 @@ import numpy as np
 import zmq
 
 from conjugated_client.waker import Waker
+from conjugated_client.wire import keep_heap
 
 from ..config import Config, Endpoints
 from ..logs import log
@@ -50,6 +51,7 @@ class Daemon:
 
     def __enter__(self) -> Self:
         config = self._config
+        keep_heap()
         with contextlib.ExitStack() as stack:
             self._journal = stack.enter_context(contextlib.closing(Journal(Path(config.data), config.sync == "disk")))
             self._waker = stack.enter_context(contextlib.closing(Waker()))
