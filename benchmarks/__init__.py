@@ -1,0 +1,1 @@
+"""Runs the product and its peers side by side on loopback. See docs/benchmarks.md."""

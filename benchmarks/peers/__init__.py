@@ -1,0 +1,1 @@
+"""What users run today, and the wire alone."""
