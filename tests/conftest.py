@@ -1,0 +1,69 @@
+import contextlib
+import itertools
+import os
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import conjugated
+from tests.harness import DaemonProcess
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+for variable in [name for name in os.environ if name.startswith("CONJUGATED_")]:
+    del os.environ[variable]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The tests start hundreds of interpreters.
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(1763)
+
+
+@pytest.fixture
+def client():
+    """Of a fresh daemon inside this process, over real sockets and SQLite."""
+    with conjugated.embedded() as client:
+        yield client
+        assert client.status()["internal_errors"] == 0
+
+
+@pytest.fixture
+def embed(tmp_path):
+    """Gives the block of an embedded daemon with these settings. Its data stays between blocks."""
+
+    def block(text="", **options):
+        (tmp_path / "embedded.toml").write_text(text)
+        return conjugated.embedded(tmp_path / "embedded", tmp_path / "embedded.toml", **options)
+
+    return block
+
+
+@pytest.fixture
+def daemons(tmp_path):
+    """Makes daemon processes, not yet started, and ends them after the test."""
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def make(*arguments, **options):
+            daemon = DaemonProcess(tmp_path / f"daemon{next(numbers)}", *arguments, **options)
+            return stack.enter_context(contextlib.closing(daemon))
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+def _shared_daemon(tmp_path_factory):
+    with contextlib.closing(DaemonProcess(tmp_path_factory.mktemp("shared"))) as daemon:
+        yield daemon.start()
+
+
+@pytest.fixture
+def daemon(_shared_daemon):
+    """A running daemon process without streams. Tests that stop it, or configure it, make their own."""
+    yield _shared_daemon
+    with _shared_daemon.client() as client:
+        client.delete(pattern="*")
+        assert client.status()["internal_errors"] == 0
