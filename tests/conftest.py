@@ -17,6 +17,23 @@ for variable in [name for name in os.environ if name.startswith("CONJUGATED_")]:
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The tests start hundreds of interpreters.
 
 
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="run only the tests that have a long form, in that form")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--soak"):
+        items[:] = [item for item in items if "soak" in item.fixturenames]
+        for item in items:
+            item.add_marker(pytest.mark.timeout(3600))
+
+
+@pytest.fixture
+def soak(request):
+    """Whether to run at full length."""
+    return request.config.getoption("--soak")
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(1763)

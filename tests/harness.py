@@ -63,6 +63,16 @@ def conjugated(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=START_SECONDS, **options)
 
 
+def patched(patch):
+    """The `conjugated` command, after running some code that puts a fault into it."""
+    return [sys.executable, "-c", f"{patch}\nfrom conjugated.cli import main\nmain()"]
+
+
+def counts(client):
+    table = client.table("*", ["count"])
+    return dict(zip(table["stream"], table["count"], strict=True))
+
+
 class Plain:
     """A ZeroMQ socket used as a program in another language would."""
 

@@ -10,12 +10,7 @@ import pytest
 from pytest import approx
 
 from conjugated_client import Client, Refused, Unavailable
-from tests.harness import python, wait_until
-
-
-def counts(client):
-    table = client.table("*", ["count"])
-    return dict(zip(table["stream"], table["count"], strict=True))
+from tests.harness import counts, python, wait_until
 
 
 @pytest.mark.parametrize("streams", [3, 40_000])

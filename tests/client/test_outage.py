@@ -1,11 +1,18 @@
 """What a client does while its daemon is away."""
 
+import contextlib
+import http.client
+import os
+import subprocess
+import sys
 import time
 
 import numpy as np
 import pytest
 
+from benchmarks.servers import free_ports
 from conjugated_client import Unavailable, UnknownStream
+from tests.harness import ROOT, wait_until
 
 
 def test_every_call_ends_in_unavailable_and_says_whether_the_data_is_kept(daemons):
@@ -62,3 +69,60 @@ def test_closing_without_a_daemon_reports_the_loss(daemons):
     with pytest.raises(Unavailable, match="3 observations") as error:
         client.close()
     assert (error.value.queued, client.dropped) == (False, 3)
+
+
+def test_a_long_outage_costs_a_running_producer_nothing_that_fits_its_buffer(daemons, soak):
+    daemon = daemons().start()
+    with daemon.client() as client:
+        client.observe("x", 1.0)
+        client.flush()
+        daemon.kill()
+        sent, until = 1, time.monotonic() + (60 if soak else 1)
+        while time.monotonic() < until:
+            for _ in range(100):
+                client.observe("x", 1.0)
+            sent += 100
+            time.sleep(0.005)
+        daemon.start()
+        assert (client.query("x").count, client.dropped) == (sent, 0)
+
+
+def test_a_gunicorn_application_keeps_answering_and_accounts_for_every_observation(daemons, soak):
+    daemon, port = daemons().start(), free_ports(1)
+    command = [sys.executable, "-m", "gunicorn", "--preload", "-w2", f"-b127.0.0.1:{port}", "--no-control-socket"]
+    environment = {**os.environ, "CONJUGATED_ENDPOINT": daemon.endpoint}
+    dropped = {}
+
+    def request(path):
+        start = time.monotonic()
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("GET", path)
+            worker, dropped[worker] = map(int, connection.getresponse().read().split())
+        return time.monotonic() - start
+
+    def is_up():
+        with contextlib.suppress(ConnectionError):
+            return request("/")
+
+    def work(seconds):
+        until, took = time.monotonic() + seconds, []
+        while time.monotonic() < until or len(took) < 500:
+            took.append(request("/work"))
+            time.sleep(0.002)
+        return took
+
+    with subprocess.Popen([*command, "tests.client.web_application"], cwd=ROOT, env=environment) as gunicorn:
+        try:
+            wait_until(is_up)
+            healthy = work(1)
+            daemon.kill()
+            outage = work(60 if soak else 1)
+            sent = 10 * (len(healthy) + len(outage))
+            with daemon.start().client() as client:
+                wait_until(lambda: request("/") and client.query("requests").count + sum(dropped.values()) == sent)
+        finally:
+            gunicorn.terminate()
+    print(f"median ms: {np.median(healthy) * 1e3:.2f} with the daemon, {np.median(outage) * 1e3:.2f} without")
+    print(f"worst ms: {max(healthy) * 1e3:.1f} and {max(outage) * 1e3:.1f}; dropped {dropped} of {sent}")
+    assert sum(dropped.values()) > 0
+    assert max(outage) < 5  # A blocked request would wait for 30 s.

@@ -20,7 +20,7 @@ def giving(result: type[Result]) -> Callable[[Any], Result]:
 
 
 class Caller(Protocol):
-    def _perform(self, request: Request, read: Callable[[Any], Result]) -> Result: ...
+    def perform(self, request: Request, read: Callable[[Any], Result]) -> Result: ...
 
 
 class operation(Generic[Arguments, Result]):
@@ -45,6 +45,6 @@ class operation(Generic[Arguments, Result]):
 
         @functools.wraps(describe)
         def method(client: Caller, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            return client._perform(*describe(client, *args, **kwargs))
+            return client.perform(*describe(client, *args, **kwargs))
 
         return method

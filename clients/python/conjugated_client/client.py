@@ -142,7 +142,8 @@ class Client(Operations):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _perform(self, request: Request, read: Callable[[Any], Result]) -> Result:
+    def perform(self, request: Request, read: Callable[[Any], Result]) -> Result:
+        """Carries out any request of the protocol; `read` decodes its result."""
         sender = self._sender
         if isinstance(request, Change):
             return read(sender.command(request))

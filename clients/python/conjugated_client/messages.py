@@ -1,6 +1,6 @@
 """The requests of the wire protocol. An operation and its fields are named as the client's method."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -213,8 +213,16 @@ class Backup(Request, tag="backup"):
     piece: Counter = 0
 
 
+class Configured(NamedTuple):
+    """What `configure` said about streams that are yet to come."""
+
+    pattern: str
+    changes: dict[str, Any]
+
+
 class Load(Change, tag="load"):
-    """Replaces streams by those in a parcel."""
+    """With "continue", the parcel holds more labels of the one stream that the last parcel began."""
 
     parcel: Any = None
-    replace: bool = False
+    existing: Literal["refuse", "replace", "continue"] = "refuse"
+    configured: list[Configured] = []

@@ -12,7 +12,7 @@ import msgspec
 
 from .batches import NAMES, Columns, from_pending
 from .courier import Courier
-from .errors import ConjugatedError, Refused, Unavailable
+from .errors import ConjugatedError, Forbidden, Refused, Unavailable
 from .link import Target
 from .losses import Losses
 from .messages import Change
@@ -151,9 +151,12 @@ class Sender:
             self.closed, self.passes = True, iter(())
         try:
             self.drain(time.monotonic() + (self.timeout if timeout is None else timeout))
+        except Forbidden:
+            self.losses.dropped += self.held
+            raise
         except Unavailable:
             self.losses.dropped += self.held
-            fate = f"the client closed with {self.held} observations not acknowledged"
+            fate = f"the client closed with {f'{self.held} observations' if self.held else 'a change'} unacknowledged"
             raise self._unavailable(fate, queued=False) from self.losses.take()
         finally:
             atexit.unregister(self._at_exit)

@@ -77,6 +77,10 @@ def write_data_file(path: Path, snapshot: Iterable[bytes]) -> None:
 
 def read_data_file(path: Path) -> State:
     """Changes nothing on disk, whatever it finds there."""
+    return _read(path)[0]
+
+
+def _read(path: Path) -> tuple[State, tuple[int, int]]:
     # Even a read-only connection would create or rewrite the write-ahead log's index.
     has_log, has_index = (Path(f"{path}-{suffix}").exists() for suffix in ("wal", "shm"))
     options = "immutable=1" if not has_log else "mode=ro&readonly_shm=1" if has_index else "mode=ro"
@@ -85,7 +89,8 @@ def read_data_file(path: Path) -> State:
             pass
         with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?{options}", uri=True)) as database:
             _check_format(database, path)
-            return State(_checked_pieces(database))
+            last = "SELECT position + 1, checksum FROM pieces ORDER BY position DESC LIMIT 1"
+            return State(_checked_pieces(database)), database.execute(last).fetchone() or (0, 0)
     except OSError as error:
         raise StorageError(f"cannot read {path}: {error.strerror}") from None
     except (sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -119,8 +124,10 @@ class Journal:
 
     def __init__(self, folder: Path, sync: bool) -> None:
         self.path = folder / FILE_NAME
+        self._mark_path = folder / f"{FILE_NAME}-mark"
         self._sync = sync
         self._database: sqlite3.Connection | None = None
+        self._mark: int | None = None
         self._end = (0, 0)
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -136,11 +143,12 @@ class Journal:
     def open(self) -> State:
         try:
             if not self.path.exists():
-                if Path(f"{self.path}-wal").exists():
-                    raise StorageError(f"the data folder is damaged: {self.path} is missing, but its log is there")
+                if Path(f"{self.path}-wal").exists() or self._mark_path.exists():
+                    raise StorageError(f"the data folder is damaged: {self.path} is missing, but not its companions")
                 write_data_file(self.path, [])
                 _sync_folder(self.path.resolve().parent.parent)
-            state = read_data_file(self.path)
+            state, self._end = _read(self.path)
+            self._check_mark()
             self.path.chmod(0o600)
             self._database = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
             self._database.executescript(
@@ -157,22 +165,32 @@ class Journal:
             # on the strength of it, so it must reach the disk first.
             with contextlib.suppress(FileNotFoundError), open(f"{self.path}-wal", "rb") as log:
                 os.fsync(log.fileno())
-            last = "SELECT position + 1, checksum FROM pieces ORDER BY position DESC LIMIT 1"
-            self._end = self._database.execute(last).fetchone() or (0, 0)
+            self._mark = os.open(self._mark_path, os.O_WRONLY | os.O_CREAT, 0o600)
         except (OSError, sqlite3.Error) as error:
             raise StorageError(f"cannot write to {self.path}: {error}") from None
         return state
 
+    def _check_mark(self) -> None:
+        """SQLite takes damage to its log for a torn write, and drops the commits behind it without a word."""
+        if self._mark_path.exists() and int.from_bytes(self._mark_path.read_bytes()) > self._end[0]:
+            raise StorageError(
+                f"{self.path} is damaged, and was left as it is: it lacks commits that were acknowledged. "
+                f"To go on without them, remove {self._mark_path}"
+            )
+
     def write(self, pieces: Iterable[bytes], snapshot: bool) -> None:
         """All of it or none. Repeating a write that failed is safe, even if that one did reach the disk."""
         database = self._database
-        assert database is not None
-        start = (0, 0) if snapshot else self._end
+        assert database is not None and self._mark is not None
+        position, checksum = self._end
         with database:
             database.execute("BEGIN IMMEDIATE")
-            database.execute("DELETE FROM pieces WHERE position >= ?", start[:1])
-            end = _insert(database, pieces, snapshot, start)
+            database.execute("DELETE FROM pieces WHERE position >= ?", [0 if snapshot else position])
+            end = _insert(database, pieces, snapshot, (position, 0 if snapshot else checksum))
         self._end = end
+        if self._sync:  # The mark needs no sync of its own: it may lag, but it must never lead.
+            with contextlib.suppress(OSError):
+                os.pwrite(self._mark, end[0].to_bytes(8), 0)
         if snapshot:
             self._shrink(database)
 
@@ -191,4 +209,6 @@ class Journal:
     def close(self) -> None:
         if self._database is not None:
             self._database.close()
+        if self._mark is not None:
+            os.close(self._mark)
         os.close(self._lock)

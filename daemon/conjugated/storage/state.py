@@ -37,6 +37,9 @@ class Commit(NamedTuple):
     snapshot: bool
 
     def pieces(self) -> Iterator[bytes]:
+        """At least one, so that every commit moves the journal's end."""
+        if not self.records:
+            yield msgspec.msgpack.encode([])
         start = size = 0
         for end, record in enumerate(self.records, 1):
             size += _size(record) + 100

@@ -29,6 +29,10 @@ class Memory:
     def cells(self, rows: Rows) -> Cells:
         return rows.reshape(-1, self.cell_width)
 
+    def pane(self, time: float) -> int:
+        """Which of a row's cells holds data of this time."""
+        return 0
+
     def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any) -> tuple[Codes, Codes, Floats]:
         """Makes room for observation i, of `rows[codes[i]]`, at its time.
 
@@ -113,6 +117,9 @@ class Window(Memory):
     def __init__(self, statistic: Statistic, seconds: float) -> None:
         super().__init__(statistic)
         self.seconds = seconds
+
+    def pane(self, time: float) -> int:
+        return int(np.floor(time * PANES / self.seconds)) % PANES
 
     def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any) -> tuple[Codes, Codes, Floats]:
         if np.isscalar(times):

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from conjugated_client.errors import BadRequest, Refused, brief
-from conjugated_client.limits import NAME_RULE, is_name
+from conjugated_client.limits import NAME_BYTES, NAME_RULE, is_name
 from conjugated_client.messages import Settings
 
 from ..models.coding import groups, sequence
-from ..models.compiled import Codes, Rows
+from ..models.compiled import Codes, Mask, Rows
 from ..models.statistic import COUNT
 from .kinds import Kind, Sample, reading_time
 from .memory import TIME
@@ -24,6 +24,7 @@ from .store import NO_LIMIT, Streams
 from .table import LabelTable
 
 _NO_LABELS = Texts.of([])
+_PIECE_BYTES = 32 << 20
 
 
 @dataclass
@@ -51,6 +52,27 @@ class Parcel:
         for start, end in itertools.pairwise(starts):
             yield self.kind.sample(cells[start:end], labels[start:end])
 
+    def only(self, chosen: Mask) -> "Parcel":
+        return self._of(np.flatnonzero(chosen), np.flatnonzero(chosen[self.owners]))
+
+    def pieces(self) -> Iterator[tuple["Parcel", bool]]:
+        """Parcels that each fit a message, and whether each continues a stream that was too large for one."""
+        most_rows = max(_PIECE_BYTES // (8 * self.kind.memory.row_width + 2 * NAME_BYTES), 1)
+        starts = np.searchsorted(self.owners, np.arange(self.names.size + 1))
+        first = 0
+        while first < self.names.size:
+            fitting = int(np.searchsorted(starts, starts[first] + most_rows, "right")) - 1
+            end = min(max(fitting, first + 1), first + most_rows)
+            for row in range(starts[first], max(starts[end], starts[first] + 1), most_rows):
+                rows = np.arange(row, min(row + most_rows, starts[end]))
+                yield self._of(np.arange(first, end), rows), row > starts[first]
+            first = end
+
+    def _of(self, streams: NDArray[np.intp], rows: NDArray[np.intp]) -> "Parcel":
+        owners = np.searchsorted(streams, self.owners[rows]).astype(np.uint32)
+        labels = self.labels.take(rows.astype(np.uint32)) if self.labels.size else _NO_LABELS
+        return Parcel(self.kind, self.names.take(streams.astype(np.uint32)), owners, self.rows[rows], labels)
+
 
 def extract(streams: Streams, chosen: Codes) -> Iterator[tuple[Parcel, NDArray[np.intp]]]:
     """A parcel for each kind among the chosen streams, with their positions in `chosen`."""
@@ -68,11 +90,16 @@ def install(streams: Streams, parcel: Parcel, now: float) -> Codes:
     """Creates or replaces the parcel's streams, exactly as they are in it."""
     members = streams.number(parcel.names)
     streams.assign(members, streams.define(parcel.kind), now)
+    fill(streams, members, parcel, now)
+    return members
+
+
+def fill(streams: Streams, members: Codes, parcel: Parcel, now: float) -> None:
+    """Writes the rows of the parcel's stream i over those of `members[i]`, which is of its kind."""
     table, owners = streams.table(int(members[0])), members.take(parcel.owners)
     rows = streams.locate(table, owners, parcel.labels, sequence(parcel.labels.size))
     table.rows[rows] = parcel.rows
     streams.mark(table, rows, owners, now)
-    return members
 
 
 def absorb(streams: Streams, members: Codes, parcel: Parcel, now: float, most_labels: int = NO_LIMIT) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,7 +13,8 @@ from conjugated_client.errors import OverLimit, Refused, brief
 from conjugated_client.messages import Settings
 
 from ..models.coding import groups
-from .kinds import Kind, changed
+from ..models.model import parse
+from .kinds import DURATIONS, Kind, changed
 from .names import Texts
 from .patterns import Glob
 from .records import Override
@@ -88,6 +90,17 @@ class Recipe:
         if kind is None:
             raise Refused("does not exist, and its model cannot be told from this observation: create it first")
         return settle(kind, suggested.dimension)
+
+
+def checked_override(pattern: str, changes: dict[str, Any]) -> Override:
+    """Refuses what could suit no stream. Whether it suits a stream's model shows only with the stream."""
+    Glob(pattern)
+    settings = parse(changes, Settings, "the change")
+    if settings.model is None:  # Any model takes the durations.
+        Kind(Settings(model="normal", **{name: getattr(settings, name) for name in DURATIONS}))
+    else:
+        Kind(settings)
+    return Override(pattern, changes)
 
 
 def settle(kind: Kind, dimension: int | None) -> Kind:

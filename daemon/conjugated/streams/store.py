@@ -84,6 +84,9 @@ class Streams:
             if number:
                 yield self.tables[number], streams[positions]
 
+    def row_count(self, stream: int) -> int:
+        return self.table(stream).rows_of(self.first_row[stream : stream + 1])[0].size
+
     def read(self, stream: int) -> tuple[Rows, list[str]]:
         """A stream's rows, which may be a view of the table, and their labels."""
         table, first = self.table(stream), self.first_row.item(stream)

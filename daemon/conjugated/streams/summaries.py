@@ -1,0 +1,76 @@
+"""Statistics as named numbers, which any program can read or write: a part for each label and window pane."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from conjugated_client.errors import Refused, brief
+from conjugated_client.limits import NAME_RULE, is_name
+
+from .kinds import Kind
+from .memory import TIME
+from .names import Texts
+from .parcels import Parcel, check_possible
+
+Part = dict[str, Any]
+
+
+def parts_of(parcel: Parcel) -> Iterator[list[Part]]:
+    """For each of the parcel's streams."""
+    memory, statistic = parcel.kind.memory, parcel.kind.model.statistic
+    present = np.flatnonzero(memory.current(parcel.rows))
+    cells, rows = memory.cells(parcel.rows)[present], present // memory.panes
+    columns: dict[str, list[Any]] = {}
+    if parcel.kind.model.labelled:
+        columns["label"] = parcel.labels.take(rows.astype(np.uint32)).tolist()
+    if memory.forgets:
+        columns["time"] = cells[:, TIME].tolist()
+    for field in statistic.fields:
+        columns[field.name] = cells[:, statistic.columns[field.name]].reshape(len(cells), *field.shape).tolist()
+    parts = (dict(zip(columns, figures, strict=True)) for figures in zip(*columns.values(), strict=True))
+    for size in np.bincount(parcel.owners[rows], minlength=parcel.names.size).tolist():
+        yield [next(parts) for _ in range(size)]
+
+
+def parcel_of(kind: Kind, names: Sequence[str], parts_of_each: Sequence[Sequence[Part]]) -> Parcel:
+    """Refuses parts that could not have come from observations."""
+    memory, labelled = kind.memory, kind.model.labelled
+    fields = [(field.name, field.shape, field.optional) for field in kind.model.statistic.fields]
+    fields += [("time", (), False)] * memory.forgets
+    known = {name for name, _, _ in fields} | ({"label"} if labelled else set())
+    row_of: dict[tuple[int, str], int] = {} if labelled else {(owner, ""): owner for owner in range(len(names))}
+    cells: dict[int, list[float]] = {}
+    for owner, parts in enumerate(parts_of_each):
+        try:
+            for part in parts:
+                if not part.keys() <= known:
+                    raise Refused(f"has {brief(min(part.keys() - known))}, but its keys are {', '.join(sorted(known))}")
+                label = part.get("label", "")
+                label = str(label) if type(label) is int else label
+                if labelled and not is_name(label):
+                    raise Refused(f"needs a label of {NAME_RULE}")
+                numbers = [number for field in fields for number in _numbers(part, *field)]
+                cell = row_of.setdefault((owner, label), len(row_of)) * memory.panes + memory.pane(numbers[TIME])
+                if cells.setdefault(cell, numbers) is not numbers:
+                    raise Refused("repeats another's label and window pane")
+        except Refused as error:
+            raise Refused(f"a part of the summary for stream {brief(names[owner])} {error}") from None
+    rows = np.zeros((len(row_of), memory.row_width))
+    if cells:
+        memory.cells(rows)[list(cells)] = list(cells.values())
+    owners = np.array([owner for owner, _ in row_of], np.uint32)
+    parcel = Parcel(kind, Texts.of(names), owners, rows, Texts.of([label for _, label in row_of if labelled]))
+    check_possible(parcel)
+    return parcel
+
+
+def _numbers(part: Part, name: str, shape: tuple[int, ...], optional: bool) -> list[float]:
+    if optional and name not in part:
+        return [0.0] * math.prod(shape)
+    given = part.get(name)
+    numbers: list[Any] = given if shape and type(given) is list else [given]
+    if len(numbers) != math.prod(shape) or not all(type(x) in (int, float) and abs(x) < 1e300 for x in numbers):
+        raise Refused(f"needs {name} as {f'a list of {shape[0]} numbers' if shape else 'a number'}; got {brief(given)}")
+    return numbers

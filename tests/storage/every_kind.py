@@ -1,0 +1,22 @@
+"""Streams of every model and memory, from fixed inputs. The stored fixtures hold what `feed` sends."""
+
+NOW = 1.7e9
+AGES = [0, 4, 9, 15, 31, 50]
+NUMBERS = [1.5, 0.25, 7.0, 3.125, 2.0, 11.0]
+MEMORIES = {"all": {}, "half_life": {"half_life": 20}, "window": {"window": 40}}
+INPUTS = {
+    "normal": ({}, {"values": NUMBERS, "weight": [1, 2, 0.5, 1, 1, 3]}),
+    "normal_known_variance": ({"variance": 2, "prior": {"mean": 1, "variance": 9}, "min": 0}, {"values": NUMBERS}),
+    "lognormal": ({"expire_after": 1e12}, {"values": NUMBERS}),
+    "bernoulli": ({}, {"values": [1, 0, 3, 2, 5, 0], "trials": [1, 4, 3, 9, 7, 2]}),
+    "categorical": ({}, {"values": ["a", 200, 'é"\\\n', "a", {"a": 2, "b": 3}, "b"]}),
+}
+
+
+def feed(client):
+    client.create("empty", "categorical")
+    for model, (settings, columns) in INPUTS.items():
+        for memory, forgetting in MEMORIES.items():
+            client.create(f"{model}.{memory}", model, **settings, **forgetting)
+            client.observe_many(f"{model}.{memory}", **columns, at=[NOW - age for age in AGES])
+    client.flush()
