@@ -30,6 +30,68 @@ def _log_bernoulli(point, data):
     return stats.bernoulli.logpmf(data["values"], point["p"])
 
 
+def _draw_wishart(rng, prior):
+    covariance = stats.invwishart.rvs(prior["nu"], prior["scale"], random_state=rng)
+    return {"mean": rng.multivariate_normal(prior["mean"], covariance / prior["kappa"]), "covariance": covariance}
+
+
+def _log_wishart(params, point):
+    of_mean = stats.multivariate_normal.logpdf(point["mean"], params["mean"], point["covariance"] / params["kappa"])
+    return of_mean + stats.invwishart.logpdf(point["covariance"], params["nu"], params["scale"])
+
+
+def _wishart_point(free):
+    root = np.array([[np.exp(free[2]), 0], [free[3], np.exp(free[4])]])
+    return {"mean": free[:2], "covariance": root @ root.T}
+
+
+def _coefficients(point):
+    return np.array([point[name] for name in COEFFICIENTS])
+
+
+def _predictor(point, features):
+    return point["intercept"] + features @ _coefficients(point)[1:]
+
+
+def _draw_linear(rng, prior):
+    variance = stats.invgamma.rvs(prior["alpha"], scale=prior["beta"], random_state=rng)
+    coefficients = rng.multivariate_normal(prior["mean"], variance * np.linalg.inv(prior["kappa"]))
+    return {**_named(COEFFICIENTS, coefficients), "variance": variance}
+
+
+def _log_linear(params, point):
+    covariance = point["variance"] * np.linalg.inv(params["kappa"])
+    of_coefficients = stats.multivariate_normal.logpdf(_coefficients(point), params["mean"], covariance)
+    return of_coefficients + stats.invgamma.logpdf(point["variance"], params["alpha"], scale=params["beta"])
+
+
+def _regression(draw_targets):
+    def draw(rng, point, size):
+        features = rng.normal([1, -0.5], [1, 2], (size, 2))
+        return {"values": draw_targets(rng, point, _predictor(point, features)), "features": features}
+
+    return draw
+
+
+def _draw_counts(rng, point, size):
+    exposure = rng.uniform(0.5, 3, size)
+    return {"values": rng.poisson(point["rate"] * exposure), "exposure": exposure}
+
+
+def _rate_case(draw_data, log_likelihoods):
+    return Case(
+        {"prior": {"shape": 3.0, "rate": 2.0}},
+        lambda rng, prior: {"rate": rng.gamma(prior["shape"], 1 / prior["rate"])},
+        draw_data,
+        log_likelihoods,
+        lambda params, point: stats.gamma.logpdf(point["rate"], params["shape"], scale=1 / params["rate"]),
+        lambda free: {"rate": np.exp(free[0])},
+        1,
+    )
+
+
+COEFFICIENTS = ["intercept", "u", "v"]
+MATRIX = [[2.0, 0.3, 0.1], [0.3, 1.0, -0.2], [0.1, -0.2, 0.5]]
 LABELS = ["a", "b", "c"]
 NORMAL_PRIOR = {"mean": 1.0, "kappa": 0.5, "alpha": 3.0, "beta": 2.0}
 
@@ -80,5 +142,44 @@ CASES = {
         lambda params, point: stats.dirichlet.logpdf(list(point.values()), list(params["alpha"].values())),
         lambda free: _named(LABELS, special.softmax([0, *free])),
         2,
+    ),
+    "poisson": _rate_case(
+        _draw_counts, lambda point, data: stats.poisson.logpmf(data["values"], point["rate"] * data["exposure"])
+    ),
+    "exponential": _rate_case(
+        lambda rng, point, size: {"values": rng.exponential(1 / point["rate"], size)},
+        lambda point, data: stats.expon.logpdf(data["values"], scale=1 / point["rate"]),
+    ),
+    "multivariate_normal": Case(
+        {"prior": {"mean": [1.0, -2.0], "kappa": 0.5, "nu": 7.0, "scale": [[4.0, 1.0], [1.0, 3.0]]}},
+        _draw_wishart,
+        lambda rng, point, size: {"values": rng.multivariate_normal(point["mean"], point["covariance"], size)},
+        lambda point, data: stats.multivariate_normal.logpdf(data["values"], point["mean"], point["covariance"]),
+        _log_wishart,
+        _wishart_point,
+        5,
+    ),
+    "linear": Case(
+        {"features": ["u", "v"], "prior": {"mean": [1.0, -1.0, 0.5], "kappa": MATRIX, "alpha": 3.0, "beta": 2.0}},
+        _draw_linear,
+        _regression(lambda rng, point, predictor: rng.normal(predictor, point["variance"] ** 0.5)),
+        lambda point, data: stats.norm.logpdf(
+            data["values"], _predictor(point, data["features"]), point["variance"] ** 0.5
+        ),
+        _log_linear,
+        lambda free: {**_named(COEFFICIENTS, free[:3]), "variance": np.exp(free[3])},
+        4,
+    ),
+    "logistic": Case(
+        {"features": ["u", "v"], "prior": {"mean": [0.0, 0.3, -0.2], "covariance": (np.array(MATRIX) / 2).tolist()}},
+        lambda rng, prior: _named(COEFFICIENTS, rng.multivariate_normal(prior["mean"], prior["covariance"])),
+        _regression(lambda rng, point, predictor: rng.random(predictor.size) < special.expit(predictor)),
+        lambda point, data: special.log_expit((2 * data["values"] - 1) * _predictor(point, data["features"])),
+        lambda params, point: stats.multivariate_normal.logpdf(
+            _coefficients(point), params["mean"], params["covariance"]
+        ),
+        lambda free: _named(COEFFICIENTS, free),
+        3,
+        tolerance=0.01,
     ),
 }

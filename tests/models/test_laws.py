@@ -147,6 +147,33 @@ def test_95_percent_intervals_cover_95_percent_of_truths_from_the_prior(name, rn
     for _ in range(1000):
         truth, data = draw(name, rng, 8)
         intervals = answers(summarise(name, data))["interval"]
-        low, high = flat({key: intervals[key] for key in truth}).reshape(-1, 2).T
-        covered.append((low <= flat(truth)) & (flat(truth) <= high))
+        low, high = (flat({key: intervals[key][end] for key in truth}) for end in (0, 1))
+        given = ~np.isnan(low)
+        assert given.sum() == CASES[name].freedom + {"categorical": 1, "multivariate_normal": -1}.get(name, 0)
+        covered.append(((low <= flat(truth)) & (flat(truth) <= high))[given])
     np.testing.assert_allclose(np.mean(covered, axis=0), 0.95, atol=0.025)  # 3.6 standard errors.
+
+
+@EXACT
+@pytest.mark.parametrize("memory", [{}, {"half_life": 30}, {"window": 60}], ids=str)
+def test_summaries_merge_combine_and_retract_as_the_data_would(name, memory, rng, client):
+    _, data = draw(name, rng, 900)
+    data["at"] = NOW - rng.uniform(0, 90, 900)
+    if "window" in memory and name in ("linear", "multivariate_normal"):  # Each pane must keep a full rank.
+        data["at"] = np.round(data["at"], -1)
+    first, second = rows(data, slice(800)), rows(data, slice(800, 900))
+    for stream, columns in {"part.1": first, "part.2": second, "whole": data, "merged": first}.items():
+        client.create(stream, name, **CASES[name].settings, **memory)
+        client.observe_many(stream, **columns)
+
+    def figures(estimate):
+        return flat({"count": estimate.count, "mle": estimate.mle, "params": estimate.posterior.params})
+
+    whole = figures(client.query("whole", at=NOW))
+    client.merge("merged", client.summary("part.2"))
+    np.testing.assert_allclose(figures(client.query("merged", at=NOW)), whole, rtol=1e-11)
+    np.testing.assert_allclose(figures(client.combine("part.*", at=NOW)), whole, rtol=1e-11)
+    client.retract_many("whole", **second)
+    np.testing.assert_allclose(
+        figures(client.query("whole", at=NOW)), figures(client.query("part.1", at=NOW)), rtol=1e-10
+    )

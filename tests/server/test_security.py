@@ -75,7 +75,7 @@ def test_a_wrong_key_is_an_error_and_not_a_time_out(secured):
         with pytest.raises(Forbidden, match=cause):
             client.close()
         assert client.dropped == 1
-    assert time.monotonic() - start < 25  # One time-out is 30 s.
+    assert time.monotonic() - start < 20  # One time-out is 30 s.
 
 
 def test_each_right_stops_where_the_next_begins(secured):

@@ -3,6 +3,7 @@
 NOW = 1.7e9
 AGES = [0, 4, 9, 15, 31, 50]
 NUMBERS = [1.5, 0.25, 7.0, 3.125, 2.0, 11.0]
+PAIRS = [[1, 2], [3, 1], [0, -4], [2.5, 2], [-1, 8], [6, 0.5]]
 MEMORIES = {"all": {}, "half_life": {"half_life": 20}, "window": {"window": 40}}
 INPUTS = {
     "normal": ({}, {"values": NUMBERS, "weight": [1, 2, 0.5, 1, 1, 3]}),
@@ -10,13 +11,18 @@ INPUTS = {
     "lognormal": ({"expire_after": 1e12}, {"values": NUMBERS}),
     "bernoulli": ({}, {"values": [1, 0, 3, 2, 5, 0], "trials": [1, 4, 3, 9, 7, 2]}),
     "categorical": ({}, {"values": ["a", 200, 'é"\\\n', "a", {"a": 2, "b": 3}, "b"]}),
+    "poisson": ({}, {"values": [3, 0, 7, 1, 2, 4], "exposure": NUMBERS}),
+    "exponential": ({}, {"values": NUMBERS}),
+    "multivariate_normal": ({}, {"values": PAIRS}),
+    "linear": ({"features": ["u", "v"]}, {"values": NUMBERS, "features": PAIRS}),
+    "logistic": ({"features": ["u", "v"]}, {"values": [1, 0, 0, 1, 1, 0], "features": PAIRS}),
 }
 
 
 def feed(client):
     client.create("empty", "categorical")
     for model, (settings, columns) in INPUTS.items():
-        for memory, forgetting in MEMORIES.items():
+        for memory, forgetting in {"all": {}}.items() if model == "logistic" else MEMORIES.items():
             client.create(f"{model}.{memory}", model, **settings, **forgetting)
             client.observe_many(f"{model}.{memory}", **columns, at=[NOW - age for age in AGES])
     client.flush()

@@ -97,26 +97,27 @@ class Columns:
                 yield from self.cut(0, len(self) // 2).entries()
                 yield from self.cut(len(self) // 2, len(self)).entries()
 
-    def _entry(self) -> Entry:
-        names, codes = self.names, self.codes
+    def request(self, shape: type[ObserveMany] = ObserveMany) -> ObserveMany:
         values, labels = typed(self.values) if isinstance(self.values, list) else (owned(self.values), self.labels)
         if self.labels is not None and len(self.labels) > min(NAMES, len(self)):
             values, labels = typed([self.labels[code] for code in values.tolist()])
         extras = {name: _extra(name, column) for name, column in self.extras.items()}
-        one_stream = self.one_stream
-        stream = join(names)[:-1].decode() if one_stream else self.joined or join(names)
-        request = ObserveMany(
-            stream=stream,
+        return shape(
+            stream=join(self.names)[:-1].decode() if self.one_stream else self.joined or join(self.names),
             values=values,
-            codes=codes,
+            codes=self.codes,
             labels=labels,
             feature_names=self.feature_names,
             time=time.time(),
             **extras,
         )
-        entry = Entry.of(request, len(self), ordered="features" in extras)
+
+    def _entry(self) -> Entry:
+        request = self.request()
+        entry = Entry.of(request, len(self), ordered="features" in self.extras)
         # A queued batch keeps its names as bytes, not as an object for each.
-        entry.describe = _Describer(stream if type(stream) is Joined else names, codes, values, labels, one_stream)
+        names = request.stream if type(request.stream) is Joined else self.names
+        entry.describe = _Describer(names, self.codes, request.values, request.labels, self.one_stream)
         return entry
 
 
@@ -186,7 +187,7 @@ def from_arguments(stream: Any, values: Any, codes: Any, extras: dict[str, Any])
     if codes is not None:
         columns.names, columns.codes = _checked_codes(columns.names, np.asarray(codes))
         sized["codes"] = columns.codes
-    if (features := extras["features"]) is not None:
+    if (features := extras.get("features")) is not None:
         columns.feature_names, extras["features"] = _features(features)
     for name, given in extras.items():
         if is_column(given):

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 Call = tuple[Request, Callable[[Any], Result]]
 
 
-def giving(result: type[Result]) -> Callable[[Any], Result]:
+def giving(result: Any) -> Callable[[Any], Any]:
     return msgspec.msgpack.Decoder(result).decode
 
 

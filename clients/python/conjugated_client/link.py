@@ -1,6 +1,8 @@
 """Connections to the daemon."""
 
+import contextlib
 import os
+import socket
 import sys
 import time
 from typing import Any
@@ -18,6 +20,26 @@ CONNECT_SECONDS = 5.0
 _REJECTED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _ENDED = _REJECTED | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
 _MORE, _LAST = int(zmq.DONTWAIT | zmq.SNDMORE), int(zmq.DONTWAIT)
+
+
+def _mechanism(endpoint: str) -> bytes | None:
+    """The security that a live peer names in its ZMTP greeting."""
+    scheme, _, address = endpoint.partition("://")
+    host, _, port = address.rpartition(":")
+    with contextlib.suppress(OSError):
+        local = scheme == "ipc"
+        with (
+            socket.socket(socket.AF_UNIX)
+            if local
+            else socket.create_connection((host.strip("[]"), int(port)), 1) as probe
+        ):
+            if local:
+                probe.settimeout(1)
+                probe.connect("\0" + address[1:] if address[0] == "@" else address)
+            probe.sendall(b"\xff" + bytes(8) + b"\x7f\x03")
+            with probe.makefile("rb") as greeting:
+                return greeting.read(32)[12:].rstrip(b"\0") or None
+    return None
 
 
 class Target:
@@ -43,12 +65,13 @@ class Target:
             self.rejection, self.hang_ups = None, 0
         elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             self.rejection = "does not accept this client's key"
-        elif event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
-            self.rejection = "does not use keys" if self.keys else "requires a key (key= and server_key=)"
-        elif event == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL:
-            # A daemon hangs up without a word on the wrong server key, but so does one that is stopping.
-            self.hang_ups += 1
-            if self.keys and self.hang_ups >= 4:
+        elif event in (zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL, zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL):
+            # A daemon mostly hangs up without a word on the wrong keys; but so does a proxy whose daemon is down.
+            mechanism = _mechanism(self.endpoint)
+            self.hang_ups = self.hang_ups + 1 if mechanism else 0
+            if mechanism == (b"NULL" if self.keys else b"CURVE"):
+                self.rejection = "does not use keys" if self.keys else "requires a key (key= and server_key=)"
+            elif self.keys and self.hang_ups >= 3:
                 self.rejection = "hangs up during the handshake: server_key is probably not its public key"
 
     def check_accepted(self) -> None:

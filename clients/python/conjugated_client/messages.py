@@ -133,6 +133,10 @@ class Retract(Observe, tag="retract"):
     pass
 
 
+class RetractMany(ObserveMany, tag="retract_many"):
+    pass
+
+
 class Amend(Change, tag="amend"):
     stream: str
     old: Any

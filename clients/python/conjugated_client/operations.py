@@ -4,7 +4,10 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
+from msgspec import UNSET, UnsetType
+
 from . import messages
+from .batches import from_arguments
 from .calls import Call, giving, operation
 from .results import Estimate, Figures, Posterior
 from .wire import seconds
@@ -15,6 +18,7 @@ Duration = float | str | timedelta
 Prior = Mapping[str, Any]
 
 _figures, _integer, _flag = giving(dict[str, Any]), giving(int), giving(bool)
+_nothing, number = giving(None), giving(float | None)
 _estimate, _posterior = giving(Estimate), giving(Posterior)
 
 
@@ -68,6 +72,70 @@ class Operations:
         return request, _flag
 
     @operation
+    def configure(
+        self,
+        pattern: Names,
+        *,
+        model: str | UnsetType = UNSET,
+        prior: Prior | UnsetType | None = UNSET,
+        variance: float | UnsetType = UNSET,
+        min: float | UnsetType | None = UNSET,
+        max: float | UnsetType | None = UNSET,
+        half_life: Duration | UnsetType | None = UNSET,
+        window: Duration | UnsetType | None = UNSET,
+        expire_after: Duration | UnsetType | None = UNSET,
+    ) -> Call[int]:
+        """Changes streams' settings and keeps their data; None restores a default. Gives how many matched."""
+        durations = seconds(half_life), seconds(window), seconds(expire_after)
+        return messages.Configure(listed(pattern), model, as_prior(prior), variance, min, max, *durations), _integer
+
+    @operation
+    def retract(
+        self,
+        stream: str,
+        value: Any,
+        *,
+        weight: float | None = None,
+        at: Moment | None = None,
+        trials: int | None = None,
+        exposure: float | None = None,
+        features: Any = None,
+    ) -> Call[None]:
+        """Takes back an observation, given as it was observed."""
+        return messages.Retract(stream, value, weight, seconds(at), trials, exposure, features), _nothing
+
+    @operation
+    def retract_many(self, /, stream: str, values: Any, **columns: Any) -> Call[None]:
+        """Takes back one stream's batch, all or none of it, given as it was to `observe_many`."""
+        return from_arguments(stream, values, None, columns).request(messages.RetractMany), _nothing
+
+    @operation
+    def amend(
+        self,
+        stream: str,
+        old: Any,
+        new: Any,
+        *,
+        weight: float | None = None,
+        at: Moment | None = None,
+        trials: int | None = None,
+        exposure: float | None = None,
+        features: Any = None,
+    ) -> Call[None]:
+        """Replaces an observation's value in one step."""
+        return messages.Amend(stream, old, new, weight, seconds(at), trials, exposure, features), _nothing
+
+    @operation
+    def summary(self, stream: str) -> Call[dict[str, Any]]:
+        """A stream's settings and sufficient statistics, as plain data."""
+        return messages.GetSummary(stream), _figures
+
+    @operation
+    def merge(self, stream: str, summary: Mapping[str, Any]) -> Call[None]:
+        """Adds the data in a summary to a stream."""
+        return messages.Merge(stream, summary), _nothing  # type: ignore[arg-type]
+
+    @operation
     def reset(self, stream: Names | None = None, *, pattern: Names | None = None) -> Call[int]:
         """Empties streams, given by exact name or by `pattern`, and keeps their settings. Gives how many."""
         return messages.Reset(stream=listed(stream), pattern=listed(pattern)), _integer
@@ -110,6 +178,18 @@ class Operations:
     ) -> Call[dict[str, list[Any]]]:
         """Estimates of many streams, as columns that `pandas.DataFrame` takes."""
         return messages.Table(listed(pattern), listed(fields), level, seconds(at)), _figures
+
+    @operation
+    def combine(
+        self, pattern: Names, level: float = 0.95, *, at: Moment | None = None, prior: Prior | None = None
+    ) -> Call[Estimate]:
+        """As `query`, over the merged data of streams with like settings."""
+        return messages.Combine(listed(pattern), level, seconds(at), as_prior(prior)), _estimate
+
+    @operation
+    def log_likelihood(self, stream: str, params: Mapping[str, Any], *, at: Moment | None = None) -> Call[float | None]:
+        """Of the stream's data, at these values of the parameters."""
+        return messages.LogLikelihood(stream, {str(key): value for key, value in params.items()}, seconds(at)), number
 
     @operation
     def status(self) -> Call[dict[str, Any]]:

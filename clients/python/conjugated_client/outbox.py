@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from . import limits
 from .errors import ConjugatedError, Forbidden, OverLimit, Unavailable, Uncertain, UnknownProducer
@@ -38,7 +39,7 @@ class Entry:
         """Raises now if the request cannot be sent; encodes its lists, which callers may change later."""
         header, frames = detach(request)
         for field in header.__struct_fields__:
-            if field != "arrays" and isinstance(getattr(header, field), list | dict):
+            if field != "arrays" and isinstance(getattr(header, field), list | dict | np.ndarray):
                 setattr(header, field, msgspec.Raw(encode(getattr(header, field))))
         size = len(encode_header(header, spare=100)) + sum(memoryview(frame).nbytes for frame in frames)
         if size > limits.MESSAGE_BYTES:

@@ -7,6 +7,7 @@ import zmq
 
 from .errors import Unavailable
 from .link import RETRY_SECONDS, Link, Target
+from .losses import log
 from .wire import decode_reply
 
 
@@ -21,6 +22,8 @@ class Reader:
             if (content := self._exchange(header, deadline)) is not None:
                 reply = decode_reply(content)
                 if (failure := reply.failure()) is None:
+                    if reply.undefined:
+                        log.warning("the answer is None: %s", reply.undefined)
                     return reply.result
                 if not isinstance(failure, Unavailable):
                     raise failure

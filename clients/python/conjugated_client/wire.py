@@ -10,7 +10,7 @@ import numpy as np
 
 from . import limits
 from .errors import BadRequest, ConjugatedError, OverLimit, Refused, brief, from_wire
-from .messages import Array, Request
+from .messages import Array, ObserveMany, Request
 
 Frames = list[Any]
 
@@ -36,6 +36,7 @@ class Reply(msgspec.Struct, omit_defaults=True):
     id: int | None = None
     result: msgspec.Raw = msgspec.Raw()
     error: Failure | None = None
+    undefined: str | None = None  # Why a result that is one number is null.
 
     def failure(self) -> ConjugatedError | None:
         return None if self.error is None else from_wire(self.error.code, self.error.message)
@@ -105,7 +106,7 @@ def detach(request: Request) -> tuple[Request, Frames]:
     """Splits a request into what goes in the header and the frames that follow it."""
     arrays, frames = [], []
     for field in request.__struct_fields__:
-        column = getattr(request, field)
+        column = getattr(request, field) if _takes_frame(request, field) else None
         if isinstance(column, np.ndarray):
             kind = "bool" if column.dtype == bool else column.dtype.str[1:]
             arrays.append(Array(field, kind, column.shape[1] if column.ndim == 2 else 0))  # type: ignore[arg-type]
@@ -117,7 +118,11 @@ def detach(request: Request) -> tuple[Request, Frames]:
     return msgspec.structs.replace(request, arrays=arrays, **{array.field: None for array in arrays}), frames
 
 
-_FRAME_FIELDS = {"stream", "values", "codes", "weight", "at", "trials", "exposure", "features", "parcel"}
+_FRAME_FIELDS = {"stream", "values", "codes", "weight", "at", "trials", "exposure", "features"}
+
+
+def _takes_frame(request: Request, field: str) -> bool:
+    return field in _FRAME_FIELDS if isinstance(request, ObserveMany) else field == "parcel"
 
 
 def attach(request: Request, frames: Frames) -> None:
@@ -127,8 +132,7 @@ def attach(request: Request, frames: Frames) -> None:
     if sum(map(len, frames)) > limits.MESSAGE_BYTES:
         raise OverLimit(f"the message is over the limit of {limits.MESSAGE_BYTES} bytes")
     for array, frame in zip(request.arrays, frames, strict=True):
-        takes_frames = hasattr(request, "values") or array.field == "parcel"
-        if not takes_frames or array.field not in _FRAME_FIELDS or getattr(request, array.field, 0) is not None:
+        if not _takes_frame(request, array.field) or getattr(request, array.field, 0) is not None:
             raise BadRequest(f"field {brief(array.field)} cannot come as a frame here")
         setattr(request, array.field, _read_frame(array, frame))
 

@@ -46,6 +46,13 @@ def plain(figure: Any, path: str, undefined: dict[str, str]) -> Any:
     )
 
 
+def number(figure: Any) -> float | Undefined:
+    """A result that is one number."""
+    if type(figure) is Undefined:
+        return figure
+    return float(figure) if math.isfinite(figure) else Undefined(OUT_OF_RANGE)
+
+
 def estimate(sample: Sample, stream: str, level: float) -> dict[str, Any]:
     model, data = sample.kind.model, sample.data
     posterior = model.posterior(data)
@@ -62,7 +69,7 @@ def estimate(sample: Sample, stream: str, level: float) -> dict[str, Any]:
         "level": level,
         **figures,
         "undefined": undefined,
-        "notes": model.notes(),
+        "notes": model.notes(sample.cells),
     }
 
 

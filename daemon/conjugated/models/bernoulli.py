@@ -6,16 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaln, xlog1py, xlogy
 
+from conjugated_client.errors import OverLimit
 from conjugated_client.messages import Settings
 
 from .compiled import Cells, Codes, Floats, Mask, Rows, kernel
-from .distributions import Beta
+from .distributions import Beta, Tabulated
 from .figures import IMPROPER_PRIOR, NO_DATA, NO_UNIQUE_MODE, ON_BOUNDARY, Figures, Real, either, unless
 from .model import Given, Model, NonNegative, Params, Probability, parse
 from .observations import Encoded, Observations
 from .statistic import COUNT, WEIGHT, Field, Sums
 
 SUCCESSES, FAILURES = 2, 3
+MOST_PREDICTED_TRIALS = 1_000_000
 
 
 class Prior(Params):
@@ -53,22 +55,14 @@ def _fold(cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Flo
         cells[cell, FAILURES] += weight * (trials - successes)
 
 
-class BetaBinomial(NamedTuple):
-    trials: float
-    alpha: Real
-    beta: Real
-
-    def log_density(self, k: Real) -> Real:
-        log_ways = -np.log(self.trials + 1) - betaln(k + 1, self.trials - k + 1)
-        return log_ways + betaln(self.alpha + k, self.beta + self.trials - k) - betaln(self.alpha, self.beta)
-
-
 class Bernoulli(Model[Outcomes, Beta]):
     name = "bernoulli"
     family = "beta"
     takes = "true/false or 1/0"
     options = ()
     extras = ("trials",)
+    parameter = "p"
+    discrete = True
     statistic = OutcomeSums("outcomes", [Field("successes", 1), Field("failures", 1)])
 
     def __init__(self, settings: Settings) -> None:
@@ -125,5 +119,10 @@ class Bernoulli(Model[Outcomes, Beta]):
         gain = betaln(posterior.alpha, posterior.beta) - betaln(prior.alpha, prior.beta)
         return unless(self.improper(prior), IMPROPER_PRIOR, gain)
 
-    def predictive(self, posterior: Beta, given: Given) -> BetaBinomial:
-        return BetaBinomial(given.trials, posterior.alpha, posterior.beta)
+    def predictive(self, posterior: Beta, given: Given) -> Tabulated:
+        """Beta-binomial, from the ratios of neighbouring probabilities, which keep their digits at any count."""
+        if given.trials > MOST_PREDICTED_TRIALS:
+            raise OverLimit(f"a prediction covers at most {MOST_PREDICTED_TRIALS} trials; got {given.trials:.0f}")
+        k = np.arange(given.trials)
+        ratios = (given.trials - k) / (k + 1) * (posterior.alpha + k) / (posterior.beta + (given.trials - k - 1))
+        return Tabulated(np.append(0.0, np.cumsum(np.log(ratios))))

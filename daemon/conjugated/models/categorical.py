@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from numpy.random import Generator
+from scipy.special import betaln, gammaln, xlogy
 
 from conjugated_client.errors import Refused, brief
 from conjugated_client.limits import NAME_RULE, is_name
@@ -55,9 +56,30 @@ class Dirichlet(NamedTuple):
     def log_normaliser(self) -> Real:
         return gammaln(self.alpha).sum() - gammaln(self.alpha.sum())
 
-    def log_density(self, label: str) -> Real:
-        """Of the next observation being `label`."""
-        return np.log(self.alpha[self.labels.index(label)] / self.alpha.sum())
+    # As the predictive distribution. A value is a label, or a map of counts that stands for one sequence.
+
+    def expectation(self) -> Figures:
+        return _by_label(self.labels, self.alpha / self.alpha.sum())
+
+    def quantile(self, p: Real) -> Real:
+        return Undefined("labels have no order")
+
+    def log_density(self, value: str | dict[str, float]) -> Real:
+        counts, alphas = {value: 1.0} if isinstance(value, str) else value, _by_label(*self)
+        sizes = np.array([size for size in counts.values() if size])
+        alpha = np.array([alphas[label] for label, size in counts.items() if size])
+        return _log_rise(alpha, sizes).sum() - _log_rise(self.alpha.sum(), sizes.sum()) if sizes.size else 0.0
+
+    def tail(self, value: str | dict[str, float]) -> Real:
+        """Of a label that is no more probable."""
+        if not isinstance(value, str):
+            return Undefined("a map of counts has no tail")
+        return self.alpha[self.alpha <= self.alpha[self.labels.index(value)]].sum() / self.alpha.sum()
+
+
+def _log_rise(start: Real, steps: Real) -> Real:
+    """Of start × (start + 1) × ..., with this many factors."""
+    return gammaln(steps) - betaln(start, steps)
 
 
 class LabelSums(Sums):
@@ -84,6 +106,7 @@ class Categorical(Model[Counts, Dirichlet]):
     family = "dirichlet"
     takes = "a label (text or an integer), or a map of labels to whole counts"
     options = ("categories",)
+    discrete = True
     labelled = True
     vectorised = False
     statistic = LabelSums("labels", [])
@@ -113,7 +136,8 @@ class Categorical(Model[Counts, Dirichlet]):
         return encode_labels(observations, self._allowed, self.wrong_value)
 
     def read(self, cells: Floats, labels: Sequence[str]) -> Counts:
-        seen = dict(zip(labels, cells[:, WEIGHT].tolist(), strict=True))
+        """A label whose observations were all taken back, or have left the window, is no longer among those seen."""
+        seen = {label: weight for label, (count, weight) in zip(labels, cells[:, :2].tolist(), strict=True) if count}
         every = self.prior.labels if self.closed else sorted(seen.keys() | self._alphas.keys())
         return Counts(every, np.array([seen.get(label, 0.0) for label in every]))
 
@@ -170,5 +194,8 @@ class Categorical(Model[Counts, Dirichlet]):
     def predictive(self, posterior: Dirichlet, given: Given) -> Dirichlet:
         return posterior
 
-    def notes(self) -> list[str]:
+    def draw(self, posterior: Dirichlet, random: Generator, size: int) -> Figures:
+        return dict(zip(posterior.labels, random.dirichlet(posterior.alpha, size).T, strict=True))
+
+    def notes(self, cells: Floats) -> list[str]:
         return [] if self.closed else [OPEN_SET]

@@ -49,7 +49,7 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A helper for the kernels of the same file; Numba's cache does not notice edits to other files."""
+    """A helper for kernels. Numba's cache does not notice an edit to one that is in another file."""
     return cast(Function, numba.njit(error_model="numpy", forceinline=True, _nrt=False)(function))
 
 
@@ -80,3 +80,11 @@ def _prefetch(_: Any, array: Any, position: Any) -> Any:
 # load_word(bytes, offset) reads eight bytes at once. prefetch(array, flat position) starts a cache miss early.
 load_word = intrinsic(_load_word)
 prefetch = intrinsic(_prefetch)
+
+
+@inlined
+def two_sum(a: float, b: float) -> tuple[float, float]:
+    """The rounded sum, and what the rounding lost."""
+    high = a + b
+    from_b = high - a
+    return high, (a - (high - from_b)) + (b - from_b)

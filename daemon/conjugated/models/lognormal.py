@@ -1,12 +1,13 @@
 """Positive numbers whose logarithms are normal, such as latencies and prices."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
-from .distributions import Density, LogStudentT, Marginal
-from .figures import NO_DATA, ON_BOUNDARY, Figures, Real, Undefined, unless
+from .distributions import InverseGamma, LogStudentT, Marginal, Predictive
+from .figures import INFINITE_MEAN, NO_DATA, ON_BOUNDARY, Figures, Real, Undefined, unless
 from .model import Given, Location, Params, Positive, parse
 from .moments import Moments, RunningMoments
 from .normal import NormalInverseGamma, NormalModel
@@ -19,6 +20,19 @@ class Point(Params):
     median: Positive | None = None  # Follows from log_mean; allowed so that an MLE can be passed back.
 
 
+class LognormalMean(NamedTuple):
+    """exp(log_mean + log_variance / 2), whose distribution has no closed form."""
+
+    of: NormalInverseGamma
+
+    def expectation(self) -> Real:
+        return Undefined(INFINITE_MEAN)
+
+    def draw(self, random: Generator, size: Any) -> Real:
+        variance = InverseGamma(self.of.alpha, self.of.beta).draw(random, size)
+        return np.exp(random.normal(self.of.mean + variance / 2, np.sqrt(variance / self.of.kappa)))
+
+
 def _on_logs(figures: Mapping[str, Any], median: Any) -> Figures:
     return {"log_mean": figures["mean"], "log_variance": figures["variance"], "median": median}
 
@@ -26,6 +40,7 @@ def _on_logs(figures: Mapping[str, Any], median: Any) -> Figures:
 class Lognormal(NormalModel):
     name = "lognormal"
     takes = "a positive number"
+    parameter = None  # Medians and means can rank differently.
     statistic = RunningMoments("log_moments")
 
     def encode(self, observations: Observations) -> Encoded:
@@ -52,9 +67,16 @@ class Lognormal(NormalModel):
     def marginals(self, posterior: NormalInverseGamma) -> Mapping[str, Marginal]:
         return _on_logs(super().marginals(posterior), LogStudentT(posterior.of_mean()))
 
+    def scalars(self, posterior: NormalInverseGamma) -> Mapping[str, Any]:
+        return {**self.marginals(posterior), "mean": LognormalMean(posterior)}
+
+    def draw(self, posterior: NormalInverseGamma, random: Generator, size: int) -> Figures:
+        logs = super().draw(posterior, random, size)
+        return _on_logs(logs, np.exp(logs["mean"]))
+
     def log_evidence(self, data: Moments) -> Real:
         of_logs = super().log_evidence(data)
         return of_logs if type(of_logs) is Undefined else of_logs - data.weight * data.mean
 
-    def predictive(self, posterior: NormalInverseGamma, given: Given) -> Density:
+    def predictive(self, posterior: NormalInverseGamma, given: Given) -> Predictive:
         return LogStudentT(posterior.of_next_value())

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import msgspec
+from numpy.random import Generator
 
 from conjugated_client.errors import Refused, brief
 from conjugated_client.limits import LARGEST_VALUE
 from conjugated_client.messages import Settings
 
-from .compiled import Floats
-from .distributions import Density, Marginal
+from .compiled import ABSENT, Floats
+from .distributions import Marginal, Predictive
 from .figures import IMPROPER, Figures, Real, all_unless
 from .observations import Encoded, Observations
 from .statistic import Statistic
@@ -36,7 +37,7 @@ class Given(NamedTuple):
 
     trials: float = 1.0
     exposure: float = 1.0
-    features: Floats | None = None
+    features: Floats = ABSENT
 
 
 def parse(given: Any, shape: type[Parsed], what: str) -> Parsed:
@@ -54,6 +55,8 @@ class Model(ABC, Generic[Data, Posterior]):
     takes: ClassVar[str]  # Continues "it takes ...".
     options: ClassVar[tuple[str, ...]] = ("min", "max")  # Settings beyond the prior and the memory.
     extras: ClassVar[tuple[str, ...]] = ()  # Of trials, exposure and features, those that it takes.
+    parameter: ClassVar[str | None] = None  # The one that streams are compared by, if that goes without saying.
+    discrete: ClassVar[bool] = False
     labelled: ClassVar[bool] = False  # A cell for each label, in place of one for the stream.
     vectorised: ClassVar[bool] = True  # Its formulas take many streams' cells at once.
 
@@ -122,21 +125,33 @@ class Model(ABC, Generic[Data, Posterior]):
         """The log marginal likelihood."""
 
     @abstractmethod
-    def predictive(self, posterior: Posterior, given: Given) -> Density: ...
+    def predictive(self, posterior: Posterior, given: Given) -> Predictive: ...
 
-    def notes(self) -> list[str]:
-        """What a reader must know to take this model's answers rightly."""
+    def scalars(self, posterior: Posterior) -> Mapping[str, Any]:
+        """The distribution of each single number that can be asked about."""
+        return self.marginals(posterior)
+
+    def draw(self, posterior: Posterior, random: Generator, size: int) -> Figures:
+        """From the joint posterior. A model with several parameters overrides it."""
+        ((name, only),) = self.scalars(posterior).items()
+        return {name: only.draw(random, size)}
+
+    def notes(self, cells: Floats) -> list[str]:
+        """What a reader must know to take a stream's answers rightly."""
         return []
 
+    def why_improper(self, posterior: Posterior) -> str:
+        return IMPROPER
+
     def map(self, posterior: Posterior) -> Figures:
-        return all_unless(self.improper(posterior), IMPROPER, self.mode(posterior))
+        return all_unless(self.improper(posterior), self.why_improper(posterior), self.mode(posterior))
 
     def mean(self, posterior: Posterior) -> Figures:
         means = {name: marginal.expectation() for name, marginal in self.marginals(posterior).items()}
-        return all_unless(self.improper(posterior), IMPROPER, means)
+        return all_unless(self.improper(posterior), self.why_improper(posterior), means)
 
     def interval(self, posterior: Posterior, level: float) -> Figures:
         low, high = (1 - level) / 2, (1 + level) / 2
         marginals = self.marginals(posterior).items()
         intervals = {name: [marginal.quantile(low), marginal.quantile(high)] for name, marginal in marginals}
-        return all_unless(self.improper(posterior), IMPROPER, intervals)
+        return all_unless(self.improper(posterior), self.why_improper(posterior), intervals)

@@ -10,7 +10,7 @@ import numpy as np
 
 from conjugated_client.errors import Refused
 
-from .compiled import Cells, Codes, Floats, Mask, Rows, inlined, kernel, prefetch
+from .compiled import Cells, Codes, Floats, Mask, Rows, inlined, kernel, prefetch, two_sum
 from .distributions import LOG_2PI
 from .figures import Real
 from .statistic import COUNT, IMPOSSIBLE, IMPRECISE, SMALLEST_REMAINDER, WEIGHT, Field, Statistic, remaining_weight
@@ -40,9 +40,9 @@ class Moments(NamedTuple):
 
 
 class RunningMoments(Statistic):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, signed: bool = True) -> None:
         fields = [
-            Field("mean", 0, signed=True),
+            Field("mean", 0, signed=signed),
             Field("mean_low", 0, signed=True, optional=True),
             Field("squares", 1),
             Field("squares_low", 1, signed=True, optional=True),
@@ -61,21 +61,22 @@ class RunningMoments(Statistic):
         lows_are_low = np.abs(cells[:, [MEAN_LOW, SQUARES_LOW]]) <= 1e-15 * np.abs(cells[:, [MEAN, SQUARES]])
         return np.asarray(super().possible(cells) & (np.abs(cells[:, MEAN]) <= 1e100) & lows_are_low.all(axis=1))
 
-    def subtract(self, cell: Floats, observation: Floats) -> Floats:
-        count, weight = remaining_weight(cell, observation)
+    def subtract(self, cell: Floats, summary: Floats) -> Floats:
+        count, weight = remaining_weight(cell, summary)
         rest = cell.copy()
         rest[COUNT], rest[WEIGHT] = count, weight
-        gap = Moments.read(cell).gap(observation[MEAN])
+        gap = Moments.read(cell).gap(summary[MEAN]) - summary[MEAN_LOW]
         if weight == 0:
-            if cell[WEIGHT] > 0 and abs(gap) > 1e-8 * abs(cell[MEAN]):
+            spread = np.sqrt((cell[SQUARES] + cell[RETRACTED]) / cell[WEIGHT])
+            if cell[WEIGHT] > 0 and abs(gap) > 1e-8 * (abs(cell[MEAN]) + spread):
                 raise Refused(IMPOSSIBLE)
             rest[WEIGHT:] = 0
             return rest
-        taken = gap**2 * observation[WEIGHT] * cell[WEIGHT] / weight
+        taken = summary[SQUARES] + gap**2 * summary[WEIGHT] * cell[WEIGHT] / weight
         squares = (cell[SQUARES] - taken) + cell[SQUARES_LOW]
         rest[RETRACTED] += taken
-        rest[MEAN], rest[MEAN_LOW] = _two_sum.py_func(  # type: ignore[attr-defined]
-            cell[MEAN], cell[MEAN_LOW] + gap * observation[WEIGHT] / weight
+        rest[MEAN], rest[MEAN_LOW] = two_sum.py_func(  # type: ignore[attr-defined]
+            cell[MEAN], cell[MEAN_LOW] + gap * summary[WEIGHT] / weight
         )
         rounding = 1e-12 * rest[RETRACTED]
         if squares < -rounding or (count == 1 and squares > rounding):
@@ -87,15 +88,9 @@ class RunningMoments(Statistic):
         elif squares < SMALLEST_REMAINDER * rest[RETRACTED]:
             raise Refused(IMPRECISE)
         rest[SQUARES], rest[SQUARES_LOW] = squares, 0.0
+        if not self.possible(rest[None])[0]:
+            raise Refused(IMPOSSIBLE)
         return rest
-
-
-@inlined
-def _two_sum(a: float, b: float) -> tuple[float, float]:
-    """The rounded sum, and what the rounding lost."""
-    high = a + b
-    from_b = high - a
-    return high, (a - (high - from_b)) + (b - from_b)
 
 
 @inlined
@@ -108,14 +103,14 @@ def _merge(cells: Cells, cell: int, count: float, weight: float, mean: float, me
     gap = (mean - cells[cell, MEAN]) + (mean_low - cells[cell, MEAN_LOW])
     if weight > held:  # The step is taken from the heavier side, where it is small.
         share = held / total
-        high, low = _two_sum(mean, mean_low - gap * share)
+        high, low = two_sum(mean, mean_low - gap * share)
         squares += gap * gap * (share * weight)
     else:
         share = weight / total
-        high, low = _two_sum(cells[cell, MEAN], cells[cell, MEAN_LOW] + gap * share)
+        high, low = two_sum(cells[cell, MEAN], cells[cell, MEAN_LOW] + gap * share)
         squares += gap * gap * (share * held)
     cells[cell, WEIGHT], cells[cell, MEAN], cells[cell, MEAN_LOW] = total, high, low
-    high, low = _two_sum(cells[cell, SQUARES], squares + cells[cell, SQUARES_LOW])
+    high, low = two_sum(cells[cell, SQUARES], squares + cells[cell, SQUARES_LOW])
     cells[cell, SQUARES], cells[cell, SQUARES_LOW] = high, low
 
 
@@ -126,7 +121,7 @@ def _merge_all(cells: Cells, targets: Codes, summaries: Rows) -> None:
         _merge(cells, targets[i], row[COUNT], row[WEIGHT], row[MEAN], row[MEAN_LOW], row[SQUARES])
         cells[targets[i], SQUARES_LOW] += row[SQUARES_LOW]
         cells[targets[i], RETRACTED] += row[RETRACTED]
-        high, low = _two_sum(cells[targets[i], SQUARES], cells[targets[i], SQUARES_LOW])
+        high, low = two_sum(cells[targets[i], SQUARES], cells[targets[i], SQUARES_LOW])
         cells[targets[i], SQUARES], cells[targets[i], SQUARES_LOW] = high, low
 
 

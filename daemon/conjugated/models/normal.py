@@ -1,15 +1,16 @@
 """Numbers with unknown mean and variance, under a normal-inverse-gamma prior."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from scipy.special import gammaln
 
 from conjugated_client.messages import Settings
 
 from .compiled import Floats
-from .distributions import LOG_2PI, Density, InverseGamma, Marginal, StudentT
+from .distributions import LOG_2PI, InverseGamma, Marginal, Predictive, StudentT
 from .figures import IMPROPER_PRIOR, NO_DATA, ON_BOUNDARY, Figures, Real, all_unless, blend, either, unless
 from .model import Finite, Given, Location, Model, NonNegative, Params, Positive, parse
 from .moments import Moments, RunningMoments
@@ -49,6 +50,7 @@ class NormalModel(Model[Moments, NormalInverseGamma]):
     name = "normal"
     family = "normal_inverse_gamma"
     takes = "a number"
+    parameter: ClassVar[str | None] = "mean"
     statistic = RunningMoments("moments")
 
     def __init__(self, settings: Settings) -> None:
@@ -95,9 +97,13 @@ class NormalModel(Model[Moments, NormalInverseGamma]):
     def marginals(self, posterior: NormalInverseGamma) -> Mapping[str, Marginal]:
         return {"mean": posterior.of_mean(), "variance": InverseGamma(posterior.alpha, posterior.beta)}
 
+    def draw(self, posterior: NormalInverseGamma, random: Generator, size: int) -> Figures:
+        variance = InverseGamma(posterior.alpha, posterior.beta).draw(random, size)
+        return {"mean": random.normal(posterior.mean, np.sqrt(variance / posterior.kappa)), "variance": variance}
+
     def log_evidence(self, data: Moments) -> Real:
         gain = self.posterior(data).log_normaliser() - self.prior.log_normaliser()
         return unless(self.improper(self.prior), IMPROPER_PRIOR, gain - data.weight * LOG_2PI / 2)
 
-    def predictive(self, posterior: NormalInverseGamma, given: Given) -> Density:
+    def predictive(self, posterior: NormalInverseGamma, given: Given) -> Predictive:
         return posterior.of_next_value()

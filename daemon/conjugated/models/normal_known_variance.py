@@ -35,6 +35,7 @@ class NormalKnownVariance(Model[Moments, Belief]):
     name = "normal_known_variance"
     family = "normal"
     takes = "a number"
+    parameter = "mean"
     options = ("variance", "min", "max")
     statistic = RunningMoments("moments")
 

@@ -54,8 +54,8 @@ class Statistic(ABC):
         """Merges `summaries[i]` into `cells[targets[i]]`."""
 
     @abstractmethod
-    def subtract(self, cell: Floats, observation: Floats) -> Floats:
-        """The cell without the summary of one observation; refuses where that cannot be right."""
+    def subtract(self, cell: Floats, summary: Floats) -> Floats:
+        """The cell without the observations in a summary; refuses where that cannot be right."""
 
     def scale(self, cells: Cells, targets: Codes, factors: Floats) -> None:
         """Multiplies the weight of every observation in `cells[targets[i]]` by `factors[i]`."""
@@ -87,9 +87,9 @@ def _scale(cells: Cells, targets: Codes, factors: Floats, powers: Floats) -> Non
                 cells[cell, column] *= np.sqrt(factor)
 
 
-def remaining_weight(cell: Floats, observation: Floats) -> tuple[float, float]:
+def remaining_weight(cell: Floats, summary: Floats) -> tuple[float, float]:
     """The count and weight that a retraction leaves."""
-    count, weight = cell[COUNT] - observation[COUNT], cell[WEIGHT] - observation[WEIGHT]
+    count, weight = cell[COUNT] - summary[COUNT], cell[WEIGHT] - summary[WEIGHT]
     rounding = 1e-9 * cell[WEIGHT]
     if count < 0 or weight < -rounding or (count == 0 and weight > rounding):
         raise Refused(IMPOSSIBLE)
@@ -108,14 +108,14 @@ class Sums(Statistic):
     def merge(self, cells: Cells, targets: Codes, summaries: Rows) -> None:
         _add(cells, targets, summaries, self.width)
 
-    def subtract(self, cell: Floats, observation: Floats) -> Floats:
-        count, _ = remaining_weight(cell, observation)
-        rest = cell - observation
+    def subtract(self, cell: Floats, summary: Floats) -> Floats:
+        count, _ = remaining_weight(cell, summary)
+        rest = cell - summary
         for field in self.fields:
             column = self.columns[field.name].start
             if field.signed:
                 continue
-            exact = _whole(cell[column], observation[column])
+            exact = _whole(cell[column], summary[column])
             # Sums of decayed or fractional weights carry rounding, which must not pass for data.
             if not exact and abs(rest[column]) <= 1e-12 * cell[column]:
                 rest[column] = 0.0
@@ -123,7 +123,11 @@ class Sums(Statistic):
                 raise Refused(IMPOSSIBLE)
             if not exact and 0 < rest[column] < SMALLEST_REMAINDER * cell[column]:
                 raise Refused(IMPRECISE)
-        return rest if count else np.zeros_like(cell)
+        if not count:
+            rest[: self.width] = 0
+        if not self.possible(rest[None])[0]:
+            raise Refused(IMPOSSIBLE)
+        return rest
 
 
 @kernel

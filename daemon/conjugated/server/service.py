@@ -15,6 +15,7 @@ from conjugated_client.messages import PROTOCOL_VERSION, Change, ObserveMany, Re
 from conjugated_client.wire import Frames, attach
 
 from ..logs import log
+from ..models.figures import Undefined
 from ..storage.producers import Answer
 from ..storage.state import Commit
 from . import operations
@@ -37,9 +38,12 @@ class _Envelope(msgspec.Struct):
 
 
 def _success(result: Any, request_id: int | None) -> bytes:
-    reply = _encode(
-        {"ok": True, "result": result} if request_id is None else {"ok": True, "result": result, "id": request_id}
-    )
+    fields = {"ok": True, "result": result}
+    if type(result) is Undefined:
+        fields |= {"result": None, "undefined": result.reason}
+    if request_id is not None:
+        fields["id"] = request_id
+    reply = _encode(fields)
     if len(reply) > limits.REPLY_BYTES:
         raise OverLimit(f"the reply would take {len(reply)} bytes; the limit is {limits.REPLY_BYTES}")
     return reply

@@ -15,8 +15,8 @@ from ..models.compiled import Floats, Rows
 from ..models.statistic import COUNT, WEIGHT
 from .memory import HalfLife, Memory, Window
 
-DURATIONS = ("half_life", "window", "expire_after")
-_COMMON = ("model", "prior", *DURATIONS)
+_DURATIONS = ("half_life", "window", "expire_after")
+_COMMON = ("model", "prior", *_DURATIONS)
 _UNITS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0, "w": 604800.0}
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)?\s*")
 
@@ -56,7 +56,7 @@ class Kind:
         for name, value in msgspec.structs.asdict(settings).items():
             if value is not None and name not in (*_COMMON, *model.options):
                 raise Refused(f"{name}= does not apply to model {model.name}")
-            if value is not None and name in DURATIONS:
+            if value is not None and name in _DURATIONS:
                 setattr(settings, name, parse_duration(value, name))
             if value is not None and name in ("min", "max") and not np.isfinite(value):
                 raise Refused(f"{name} must be a finite number; got {value}")
@@ -83,6 +83,10 @@ class Kind:
     def require_mergeable(self, what: str) -> None:
         if not self.model.statistic.mergeable:
             raise Refused(f"{self.model.name} is approximate and depends on order, so it cannot take {what}")
+
+    def check_takes_over(self, earlier: "Kind") -> None:
+        if self.settings.prior != earlier.settings.prior:
+            self.require_mergeable("another prior")
 
     def with_prior(self, prior: dict[str, Any] | None) -> "Kind":
         if prior is None:

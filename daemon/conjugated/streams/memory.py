@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from conjugated_client.errors import Refused
+
 from ..models.coding import sequence
 from ..models.compiled import ABSENT, Cells, Codes, CodesOut, Floats, FloatsOut, Rows, kernel
-from ..models.statistic import COUNT, Statistic
+from ..models.statistic import COUNT, IMPOSSIBLE, Statistic
 
 TIME = -1
 PANES = 60
@@ -44,6 +46,17 @@ class Memory:
         """A cell for each row, as of a time (or one for each row) that is not before its newest data."""
         return rows
 
+    def subtract(self, row: Floats, summary: Floats) -> None:
+        """Takes the observations in one row out of another."""
+        width = self.statistic.width
+        for cell, leaving in zip(self.cells(row), self.cells(summary), strict=True):
+            if leaving[COUNT] and self._align(cell, leaving):
+                cell[:width] = self.statistic.subtract(cell[:width], leaving[:width])
+
+    def _align(self, cell: Floats, leaving: Floats) -> bool:
+        """Brings what is leaving to the cell's time. Gives False if it is forgotten already."""
+        return True
+
     def newest(self, rows: Rows) -> Floats:
         """The time of each row's newest observation."""
         cells = rows.reshape(len(rows), self.panes, self.cell_width)
@@ -77,6 +90,12 @@ class HalfLife(Memory):
         cells = rows.copy()
         self.statistic.scale(cells, sequence(len(cells)), self._decay(np.maximum(time - cells[:, TIME], 0)))
         return cells
+
+    def _align(self, cell: Floats, leaving: Floats) -> bool:
+        if leaving[TIME] > cell[TIME]:
+            raise Refused(IMPOSSIBLE)
+        leaving[:] = self.at(leaving[None], cell[TIME])[0]
+        return True
 
     def _decay(self, ages: Floats) -> Floats:
         # Results that underflow are far slower to compute, and count for nothing either way.
@@ -138,6 +157,12 @@ class Window(Memory):
 
     def current(self, rows: Rows) -> Any:
         return self._inside(rows, self.newest(rows)).reshape(-1)
+
+    def _align(self, cell: Floats, leaving: Floats) -> bool:
+        turns = round((cell[TIME] - leaving[TIME]) / self.seconds) if cell[COUNT] else -1
+        if turns < 0:
+            raise Refused(IMPOSSIBLE)
+        return bool(turns == 0)
 
     def _inside(self, rows: Rows, time: Any) -> Any:
         cells = rows.reshape(len(rows), PANES, self.cell_width)

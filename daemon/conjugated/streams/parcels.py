@@ -20,7 +20,7 @@ from .kinds import Kind, Sample, reading_time
 from .memory import TIME
 from .names import Texts
 from .records import Override
-from .store import NO_LIMIT, Streams
+from .store import Streams
 from .table import LabelTable
 
 _NO_LABELS = Texts.of([])
@@ -102,13 +102,12 @@ def fill(streams: Streams, members: Codes, parcel: Parcel, now: float) -> None:
     streams.mark(table, rows, owners, now)
 
 
-def absorb(streams: Streams, members: Codes, parcel: Parcel, now: float, most_labels: int = NO_LIMIT) -> None:
+def absorb(streams: Streams, members: Codes, parcel: Parcel, now: float) -> None:
     """Merges the parcel's stream i into `members[i]`, all of one table. Data without a time counts as of now."""
     table, source = streams.table(int(members[0])), parcel.kind.memory
     memory, statistic = table.kind.memory, table.kind.model.statistic
     owners = members.take(parcel.owners)
-    rows = streams.locate(table, owners, parcel.labels, sequence(parcel.labels.size), most_labels)
-    assert rows.all(), "callers check that the labels fit"
+    rows = streams.locate(table, owners, parcel.labels, sequence(parcel.labels.size))
     if source.forgets and memory.forgets:
         present = np.flatnonzero(source.current(parcel.rows))
         summaries, codes = source.cells(parcel.rows)[present], (present // source.panes).astype(np.uint32)

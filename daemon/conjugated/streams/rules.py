@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from conjugated_client.errors import OverLimit, Refused, brief
 from conjugated_client.messages import Settings
 
+from ..models import MODELS
 from ..models.coding import groups
 from ..models.model import parse
-from .kinds import DURATIONS, Kind, changed
+from .kinds import Kind, changed, model_named
 from .names import Texts
 from .patterns import Glob
 from .records import Override
@@ -93,14 +94,25 @@ class Recipe:
 
 
 def checked_override(pattern: str, changes: dict[str, Any]) -> Override:
-    """Refuses what could suit no stream. Whether it suits a stream's model shows only with the stream."""
+    """Refuses what could suit no stream. Whether it suits a given stream shows only when that one comes."""
     Glob(pattern)
-    settings = parse(changes, Settings, "the change")
-    if settings.model is None:  # Any model takes the durations.
-        Kind(Settings(model="normal", **{name: getattr(settings, name) for name in DURATIONS}))
-    else:
-        Kind(settings)
-    return Override(pattern, changes)
+    given = parse(changes, Settings, "the change")
+    causes = []
+    for model in [model_named(given.model)] if given.model else MODELS.values():
+        settings = msgspec.structs.replace(given, model=model.name)
+        if "variance" in model.options and settings.variance is None:
+            settings.variance = 1.0
+        if "features" in model.options:  # Its prior's size follows from features that are not known yet.
+            settings.features, settings.prior = ["x"], None if given.model else settings.prior
+        try:
+            Kind(settings)
+        except Refused as error:
+            causes.append(error)
+        else:
+            return Override(pattern, changes)
+    if given.model is None and given.prior is not None:
+        raise Refused(f"the prior suits no model, or needs model= beside it; got {brief(given.prior)}")
+    raise causes[-1]
 
 
 def settle(kind: Kind, dimension: int | None) -> Kind:

@@ -21,6 +21,7 @@ from .table import LabelTable, Table
 RECORD_BYTES = 1 << 22
 _STREAM_BYTES, _KIND_BYTES = 48, 2000
 NO_LIMIT = 1 << 31
+_MEMORY = ("half_life", "window")
 
 
 def raw(column: Any) -> bytes:
@@ -168,9 +169,10 @@ class Streams:
 
     def override(self, record: Override) -> None:
         """Newer changes for a pattern replace older ones, so that repeating `configure` adds nothing."""
+        replaced = {*record.changes, *(_MEMORY if any(map(record.changes.get, _MEMORY)) else ())}
         for older in self.overrides:
             if older.pattern == record.pattern:
-                older.changes = {key: value for key, value in older.changes.items() if key not in record.changes}
+                older.changes = {key: value for key, value in older.changes.items() if key not in replaced}
         self.overrides = [older for older in self.overrides if older.changes]
         self.overrides.append(Override(record.pattern, record.changes))
         self._records.append(record)

@@ -1,16 +1,19 @@
 """Estimates out."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 from conjugated_client import messages
 from conjugated_client.errors import Refused
 
-from ...inference.estimates import estimate, plain
+from ...inference.estimates import estimate, number, plain
 from ...inference.tables import DEFAULT_FIELDS, check_fields, tabulate
+from ...models.figures import Undefined
 from ...streams.kinds import Sample
-from ...streams.parcels import extract
+from ...streams.merging import combined
+from ...streams.parcels import Parcel, extract
 from ..engine import Engine, Later, Right, operation
 
 # Above this many numbers (labels, or a matrix), a stream's answers take more than a millisecond or so.
@@ -29,6 +32,10 @@ def answer(engine: Engine, request: Any, now: float, compute: Callable[[Sample],
     if sample.cells.size <= _QUICK_NUMBERS:
         return compute(sample)
     return Later(functools.partial(compute, sample._replace(cells=sample.cells.copy())))
+
+
+def copies(engine: Engine, pattern: messages.Pattern) -> list[Parcel]:
+    return [parcel for parcel, _ in extract(engine.streams, engine.streams.select(pattern))]
 
 
 @operation(Right.READ)
@@ -68,3 +75,22 @@ def table(engine: Engine, request: messages.Table, now: float) -> Later:
     at, by_name = checked_time(request.at), isinstance(request.pattern, str)
     parcels = list(extract(engine.streams, engine.streams.select(request.pattern)))
     return Later(lambda: tabulate(parcels, fields, request.level, at, now, by_name))
+
+
+@operation(Right.READ, slow=True)
+def combine(engine: Engine, request: messages.Combine, now: float) -> Later:
+    """As `query`, over the merged data of streams with like settings."""
+    parcels, at = copies(engine, request.pattern), checked_time(request.at)
+    name = request.pattern if isinstance(request.pattern, str) else f"{len(set(request.pattern))} streams"
+    return Later(lambda: estimate(combined(parcels, at, now, request.prior), name, request.level))
+
+
+@operation(Right.READ)
+def log_likelihood(engine: Engine, request: messages.LogLikelihood, now: float) -> Any:
+    """Of the stream's data, at these values of the parameters."""
+
+    def compute(sample: Sample) -> Any:
+        figure = sample.kind.model.log_likelihood(sample.data, request.params)
+        return Undefined("the data is impossible under these params") if figure == -math.inf else number(figure)
+
+    return answer(engine, request, now, compute)

@@ -1,33 +1,53 @@
-"""Making, emptying and removing streams."""
+"""Making, changing, emptying and removing streams."""
+
+from typing import Any
 
 import msgspec
+from msgspec import UNSET
 
 from conjugated_client import messages
-from conjugated_client.errors import BadRequest, Refused, brief
+from conjugated_client.errors import BadRequest, OverLimit, Refused, brief
 from conjugated_client.limits import NAME_RULE, is_name
+from conjugated_client.messages import Settings
 
 from ...models.coding import groups
 from ...models.compiled import Codes
-from ...streams.kinds import Kind
+from ...streams.kinds import Kind, changed
+from ...streams.merging import reconfigure
 from ...streams.names import Texts
-from ...streams.rules import settle
+from ...streams.patterns import has_wildcard
+from ...streams.rules import checked_override, settle
 from ..engine import Engine, Right, operation
+
+MOST_CONFIGURED_PATTERNS = 1000
 
 
 def create_stream(engine: Engine, name: str, kind: Kind, now: float) -> None:
     streams = engine.streams
     if not is_name(name):
         raise Refused(f"a stream's name is {NAME_RULE}; got {brief(name)}")
-    engine.policy.check_room(name, streams.count + 1)
+    engine.policy.check_room(name, streams.count + (not streams.exists(name)))
     engine.policy.check_labels(name, len(kind.settings.categories or ()))
     streams.assign(streams.number(Texts.of([name])), streams.define(kind), now)
+
+
+def _as_configured(engine: Engine, name: str, given: dict[str, Any]) -> Kind:
+    """What `configure` said of this name fills in what `create` leaves unsaid."""
+    settings = Settings(model=given["model"])
+    if is_name(name) and engine.streams.overrides:
+        ((recipe, _),) = engine.policy.classify(Texts.of([name]), engine.streams.overrides)
+        for override in recipe.overrides:
+            if override.changes.get("model", settings.model) == settings.model:
+                settings = changed(settings, override.changes)
+    return Kind(changed(settings, given))
 
 
 @operation(Right.WRITE)
 def create(engine: Engine, request: messages.Create, now: float) -> bool:
     """Creates a stream. Gives false if it exists with these settings, and is refused if with others."""
     streams = engine.streams
-    kind = Kind(messages.Settings(**{name: getattr(request, name) for name in messages.Settings.__struct_fields__}))
+    given = {name: value for name in Settings.__struct_fields__ if (value := getattr(request, name)) is not None}
+    kind = _as_configured(engine, request.stream, given)
     if not streams.exists(request.stream):
         create_stream(engine, request.stream, kind, now)
         return True
@@ -42,6 +62,33 @@ def create(engine: Engine, request: messages.Create, now: float) -> bool:
             "configure changes a stream, and delete removes it"
         )
     return False
+
+
+@operation(Right.ADMIN)
+def configure(engine: Engine, request: messages.Configure, now: float) -> int:
+    """Changes the settings of matching streams, and of those yet to come, and keeps their data. Gives how many."""
+    streams, pattern = engine.streams, request.pattern
+    changes = {key: value for key in Settings.__struct_fields__ if (value := getattr(request, key, UNSET)) is not UNSET}
+    chosen, override = streams.select(pattern), None
+    if changes and isinstance(pattern, str) and (has_wildcard(pattern) or not chosen.size):
+        if len({pattern, *(override.pattern for override in streams.overrides)}) > MOST_CONFIGURED_PATTERNS:
+            raise OverLimit(
+                f"configure remembers at most {MOST_CONFIGURED_PATTERNS} patterns; a list of names needs none"
+            )
+        override = checked_override(pattern, _with_siblings_model(engine, chosen, changes))
+    reconfigure(streams, chosen, changes, now)
+    if override:
+        streams.override(override)
+    return chosen.size
+
+
+def _with_siblings_model(engine: Engine, chosen: Codes, changes: dict[str, Any]) -> dict[str, Any]:
+    """A prior belongs to a model, and a new stream's first value, such as 1, may not tell which."""
+    siblings = [engine.streams.kinds[kind].settings for kind, _ in groups(engine.streams.kind_of[chosen])]
+    if "model" in changes or (changes.get("prior") is None and "variance" not in changes):
+        return changes
+    shared = {key: {getattr(settings, key) for settings in siblings} for key in ("model", "variance")}
+    return {key: values.pop() for key, values in shared.items() if len(values) == 1 and None not in values} | changes
 
 
 def _chosen(engine: Engine, request: messages.Reset) -> Codes:
