@@ -6,10 +6,10 @@ import sys
 
 import click
 
-from . import ingest, queries, scale
+from . import inference, ingest, models, queries, scale
 from .measure import BENCHMARKS, Row
 
-__all__ = ["ingest", "queries", "scale"]
+__all__ = ["inference", "ingest", "models", "queries", "scale"]
 
 
 def report(runs: tuple[Row, ...]) -> bool:

@@ -53,7 +53,7 @@ def million_streams() -> Iterator[Row]:
             rate = rate_of_many(client, names, values, codes=stream_codes(MILLION, values.size, zipf=True))
             yield Row("1,000,000 streams, Zipf, as codes", "M/s", rate, "Redis script", by_redis, at_least=6)
             snapshots = client.status()["snapshots"]
-            slowest = percentile_beside(client, "sensor.7", 5, [partial(_flood, client.endpoint, shuffled, values)])
+            slowest = percentile_beside(client, "sensor.7", 5, [partial(flood, client.endpoint, shuffled, values)])
             check(client.status()["snapshots"] > snapshots, True)
             yield Row("`query` p99 during that ingest and its snapshots", "ms", slowest, at_most=10)
         start = time.perf_counter()
@@ -63,10 +63,10 @@ def million_streams() -> Iterator[Row]:
         yield Row("restart after SIGKILL with 1,000,000 streams", "s", took, at_most=3)
 
 
-def _flood(endpoint: str, names: Any, values: Any, until: float) -> None:
+def flood(endpoint: str, names: Any, values: Any, until: float, codes: Any = None) -> None:
     with Client(endpoint) as client:
         while time.monotonic() < until:
-            client.observe_many(names, values)
+            client.observe_many(names, values, codes=codes)
 
 
 def percentile_beside(client: Client, stream: str, duration: float, loads: list[Callable[[float], None]]) -> float:

@@ -20,3 +20,9 @@ def test_the_index_numbers_names_as_a_dict_would(batches):
         assert index.find(Texts.of(names)).tolist() == [numbers.get(name, 0) for name in names]
         assert index.add(Texts.of(names)).tolist() == [numbers.setdefault(name, len(numbers) + 1) for name in names]
     assert {name: index.find_one(name) for name in numbers} == numbers
+
+
+@given(st.text("ab", max_size=9), st.lists(st.lists(st.sampled_from(["a", "é", "😀", "long-part"]), max_size=6)))
+def test_names_are_ordered_by_code_point(prefix, parts):
+    names = [prefix + "".join(part) for part in parts]
+    assert [names[position] for position in Texts.of(names).order()] == sorted(names)

@@ -2,16 +2,21 @@
 
 from .client import Client
 from .errors import BadRequest, ConjugatedError, Forbidden, OverLimit, Refused, Unavailable, Uncertain, UnknownStream
-from .results import Estimate, Posterior
+from .results import Chains, Comparison, Estimate, Expectation, Pooled, Posterior, Prediction
 
 __all__ = [
     "BadRequest",
+    "Chains",
     "Client",
+    "Comparison",
     "ConjugatedError",
     "Estimate",
+    "Expectation",
     "Forbidden",
     "OverLimit",
+    "Pooled",
     "Posterior",
+    "Prediction",
     "Refused",
     "Unavailable",
     "Uncertain",

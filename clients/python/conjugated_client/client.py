@@ -15,6 +15,7 @@ from .keys import KeyFile
 from .link import Target
 from .messages import Change, Request
 from .operations import Moment, Operations
+from .questions import Questions
 from .reader import Reader
 from .sender import Sender
 from .wire import encode_header
@@ -22,7 +23,7 @@ from .wire import encode_header
 DEFAULT_BUFFER = 1 << 21
 
 
-class Client(Operations):
+class Client(Operations, Questions):
     """A connection to the daemon that threads may share and that survives a fork.
 
     `buffer` is the most observations held unacknowledged. When it is full, "block" waits for up to

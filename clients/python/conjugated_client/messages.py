@@ -11,6 +11,7 @@ Pattern = str | list[str]
 Prior = dict[str, Any]
 Level = Annotated[float, Meta(gt=0, lt=1)]
 Counter = Annotated[int, Meta(ge=0)]
+Size = Annotated[int, Meta(ge=1)]
 
 
 class Settings(Struct, omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
@@ -204,6 +205,82 @@ class Combine(Request, tag="combine"):
     level: Level = 0.95
     at: float | None = None
     prior: Prior | None = None
+
+
+class Predict(Read, tag="predict"):
+    value: Any = None
+    level: Level = 0.95
+    quantiles: Annotated[list[Level], Meta(max_length=1000)] = []
+    trials: float | None = None
+    exposure: float | None = None
+    features: Any = None
+
+
+class Probability(Read, tag="probability"):
+    parameter: str | None = None
+    above: float | None = None
+    below: float | None = None
+
+
+class Evidence(Read, tag="evidence"):
+    pass
+
+
+class LogBayesFactor(Request, tag="log_bayes_factor"):
+    stream: str
+    favoured: Prior
+    against: Prior | None = None
+    at: float | None = None
+
+
+class Sample(Read, tag="sample"):
+    n: Size = 1
+    seed: Counter | None = None
+
+
+class Compare(Request, tag="compare"):
+    streams: Pattern
+    parameter: str | None = None
+    best: Literal["max", "min"] = "max"
+    baseline: str | None = None
+    level: Annotated[float, Meta(gt=0, le=0.9999)] = 0.95
+    at: float | None = None
+
+
+class Choose(Request, tag="choose"):
+    streams: Pattern
+    parameter: str | None = None
+    best: Literal["max", "min"] = "max"
+    n: Size | None = None
+    seed: Counter | None = None
+    at: float | None = None
+
+
+class Classify(Request, tag="classify"):
+    streams: Pattern
+    value: Any
+    priors: dict[str, Annotated[float, Meta(ge=0)]] | None = None
+    trials: float | None = None
+    exposure: float | None = None
+    features: Any = None
+    at: float | None = None
+
+
+class Pool(Request, tag="pool"):
+    pattern: Pattern
+    method: Literal["empirical", "full"] = "empirical"
+    level: Level = 0.95
+    hyperprior: dict[str, Any] | None = None
+    at: float | None = None
+
+
+class Mcmc(Request, tag="mcmc"):
+    stream: str
+    priors: dict[str, Any]
+    draws: Annotated[int, Meta(ge=100, le=400_000)] = 20_000
+    seed: Counter = 0
+    level: Level = 0.95
+    at: float | None = None
 
 
 class Status(Request, tag="status"):

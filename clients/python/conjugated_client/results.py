@@ -1,8 +1,12 @@
 """What queries give."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-from msgspec import Struct
+import numpy as np
+from msgspec import Raw, Struct, msgpack
+from numpy.typing import NDArray
 
 from .errors import Refused
 
@@ -39,8 +43,6 @@ class Posterior(Struct, frozen=True):
             case "dirichlet":
                 return stats.dirichlet(positive)
             case _:
-                import numpy as np
-
                 factor = stats.Covariance.from_cholesky(np.linalg.cholesky(params["covariance"]))
                 return stats.multivariate_normal(params["mean"], factor)
 
@@ -61,3 +63,96 @@ class Estimate(Struct, frozen=True):
     posterior: Posterior
     undefined: dict[str, str]
     notes: list[str]
+
+
+class Prediction(Struct, frozen=True):
+    """`quantiles` are in the order asked for. The last two figures come with a value."""
+
+    stream: str
+    level: float
+    mean: Any
+    interval: Any
+    quantiles: list[Any]
+    undefined: dict[str, str]
+    notes: list[str]
+    log_density: float | None = None
+    tail_probability: float | None = None
+
+
+class Comparison(Struct, frozen=True):
+    """Each figure maps streams to values. A `difference` or `lift` has a "median" and an "interval"."""
+
+    baseline: str
+    level: float
+    p_best: dict[str, float]
+    expected_loss: Figures
+    difference: Figures
+    lift: Figures
+    undefined: dict[str, str]
+
+
+Draws = dict[str, NDArray[np.float64]]
+
+
+def read_draws(result: Any) -> Draws:
+    return {name: np.reshape(draws["values"], draws["shape"]) for name, draws in msgpack.decode(result).items()}
+
+
+class Expectation(Struct, frozen=True):
+    """The standard error is that of the Monte Carlo, not the posterior's spread."""
+
+    value: Any
+    standard_error: Any
+
+    @classmethod
+    def of(cls, function: Callable[[Figures], Any], draws: Draws, vectorised: bool) -> "Expectation":
+        columns = (column.tolist() if column.ndim == 1 else column for column in draws.values())
+        each = (function(dict(zip(draws, draw, strict=True))) for draw in zip(*columns, strict=True))
+        values = np.asarray(function(draws) if vectorised else list(each), float)
+        if values.shape[:1] != next(iter(draws.values())).shape[:1] or len(values) < 2 or not np.isfinite(values).all():
+            raise Refused("the function must give a finite figure for each of two or more draws")
+        return cls(values.mean(axis=0).tolist(), (values.std(axis=0, ddof=1) / len(values) ** 0.5).tolist())
+
+
+class Chains(Struct):
+    """Unless the chains `converged`, there are no estimates and no draws."""
+
+    stream: str
+    level: float
+    converged: bool
+    mean: Figures
+    median: Figures
+    interval: Figures
+    r_hat: Figures
+    effective_size: Figures
+    draws: Any
+    undefined: dict[str, str]
+
+    @classmethod
+    def read(cls, result: Any) -> "Chains":
+        chains = msgpack.decode(result, type=cls)
+        chains.draws = chains.draws and {name: np.array(draws) for name, draws in chains.draws.items()}
+        return chains
+
+
+class Pooled:
+    """`prior` can be passed to `configure`. `mean` and `interval` map streams to figures, decoded when first read."""
+
+    def __init__(self, result: Any) -> None:
+        self._fields = fields = msgpack.decode(result, type=dict[str, Raw])
+        self.model: str = msgpack.decode(fields["model"])
+        self.prior: Figures = msgpack.decode(fields["prior"])
+        self.hyperparameters: Figures = msgpack.decode(fields["hyperparameters"])
+        self.on_boundary: bool = msgpack.decode(fields["on_boundary"])
+        self.notes: list[str] = msgpack.decode(fields["notes"])
+
+    @cached_property
+    def mean(self) -> Figures:
+        return msgpack.decode(self._fields["mean"], type=Figures)
+
+    @cached_property
+    def interval(self) -> Figures:
+        return msgpack.decode(self._fields["interval"], type=Figures)
+
+    def __repr__(self) -> str:
+        return f"Pooled(model={self.model!r}, prior={self.prior}, on_boundary={self.on_boundary}, notes={self.notes})"

@@ -6,12 +6,29 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import click
+import msgspec
 
 from conjugated_client import Client
 from conjugated_client.link import DEFAULT_ENDPOINT
 
+
+class _Json(click.ParamType[Any]):
+    name = "json"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return json.loads(value)
+        except ValueError as error:
+            self.fail(f"{value!r} is not JSON: {error}")
+
+
+JSON = _Json()
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 level_option = click.option("--level", default=0.95, show_default=True, help="Of the credible intervals.")
+at_option = click.option("--at", type=float, help="For a stream that forgets: as of this time, in Unix seconds.")
+prior_option = click.option(
+    "--prior", type=JSON, help="""Answer under another prior, such as '{"alpha": 2, "beta": 8}'."""
+)
 # Lets negative numbers be arguments.
 TAKES_NUMBERS = {"ignore_unknown_options": True}
 
@@ -48,7 +65,7 @@ def parse_value(text: str) -> Any:
 
 
 def print_json(value: Any) -> None:
-    click.echo(json.dumps(value, ensure_ascii=False))
+    click.echo(json.dumps(msgspec.to_builtins(value, enc_hook=lambda array: array.tolist()), ensure_ascii=False))
 
 
 def printable(text: str) -> str:
@@ -65,6 +82,13 @@ def show(figure: Any, digits: int = 7) -> str:
         # Large numbers keep some decimals, or 1e9 + 4 and 1e9 + 7 would look alike.
         return f"{figure:.2f}" if 1e5 <= abs(figure) < 1e14 else f"{figure:.{digits}g}"
     return "-" if figure is None else printable(str(figure))
+
+
+def print_remarks(undefined: dict[str, str], notes: Sequence[str] = ()) -> None:
+    for reason in dict.fromkeys(undefined.values()):
+        click.echo(f"-: {reason}")
+    for note in notes:
+        click.echo(f"note: {note}")
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

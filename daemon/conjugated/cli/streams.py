@@ -4,18 +4,21 @@ import logging
 from typing import Any
 
 import click
-import msgspec
 
 from conjugated_client import Client, Estimate
 
 from .common import (
+    JSON,
     TAKES_NUMBERS,
+    at_option,
     json_option,
     level_option,
     parse_value,
     print_json,
+    print_remarks,
     print_table,
     printable,
+    prior_option,
     show,
     with_client,
 )
@@ -28,11 +31,14 @@ from .common import (
 @click.option("--at", type=float, help="When they happened, in Unix seconds.")
 @click.option("--trials", type=int, help="For bernoulli: each value is the successes among this many.")
 @click.option("--exposure", type=float, help="For poisson: the time or amount that each count covers.")
+@click.option("--features", type=JSON, help="""For a regression, such as '{"size": 72}'.""")
 @json_option
 @with_client
 def observe(client: Client, stream: str, values: tuple[str, ...], as_json: bool, **extras: Any) -> None:
     """Send values to a stream, and wait until they are on disk."""
     logging.getLogger("conjugated_client").disabled = True  # The flush reports what it would log.
+    if extras["features"] is not None:
+        extras["features"] = [extras["features"]] * len(values)
     client.observe_many(stream, [parse_value(text) for text in values], **extras)
     client.flush()
     if as_json:
@@ -42,14 +48,16 @@ def observe(client: Client, stream: str, values: tuple[str, ...], as_json: bool,
 @click.command()
 @click.argument("stream")
 @level_option
-@click.option("--at", type=float, help="For a stream that forgets: as of this time, in Unix seconds.")
+@at_option
+@prior_option
+@click.option("--combine", is_flag=True, help="Read STREAM as a shell glob, and merge the data of all that match.")
 @json_option
 @with_client
-def query(client: Client, stream: str, level: float, at: float | None, as_json: bool) -> None:
+def query(client: Client, stream: str, level: float, combine: bool, as_json: bool, **options: Any) -> None:
     """Show a stream's estimates."""
-    estimate = client.query(stream, level, at=at)
+    estimate = (client.combine if combine else client.query)(stream, level, **options)
     if as_json:
-        print_json(msgspec.to_builtins(estimate))
+        print_json(estimate)
     else:
         print_estimate(estimate)
 
@@ -62,10 +70,47 @@ def print_estimate(estimate: Estimate) -> None:
     headers = ["parameter", "MLE", "std. error", "MAP", "mean", f"{100 * estimate.level:g}% interval"]
     print_table(headers, ([name, *(figure[name] for figure in figures)] for name in estimate.mle))
     click.echo(f"\nposterior: {estimate.posterior.family}({show(estimate.posterior.params)})")
-    for reason in dict.fromkeys(estimate.undefined.values()):
-        click.echo(f"-: {reason}")
-    for note in estimate.notes:
-        click.echo(f"note: {note}")
+    print_remarks(estimate.undefined, estimate.notes)
+
+
+def _setting_options(command: Any) -> Any:
+    for option in (
+        click.option("--expire-after", help="Delete it after this long without data."),
+        click.option("--window", help="Keep only data this recent, such as 1h."),
+        click.option("--half-life", help="Halve the weight of data this old, such as 10m."),
+        click.option("--max", type=float, help="Refuse values above this."),
+        click.option("--min", type=float, help="Refuse values below this."),
+        click.option("--variance", type=float, help="For normal_known_variance."),
+        click.option("--prior", type=JSON, help="""Such as '{"alpha": 2, "beta": 8}'."""),
+    ):
+        command = option(command)
+    return command
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value not in (None, ())}
+
+
+@click.command()
+@click.argument("stream")
+@click.argument("model")
+@_setting_options
+@click.option("--category", "categories", multiple=True, help="For categorical: one of the labels; repeatable.")
+@click.option("--feature", "features", multiple=True, help="For a regression: one of the features; repeatable.")
+@with_client
+def create(client: Client, stream: str, model: str, **settings: Any) -> None:
+    """Create a stream with a model and its settings."""
+    client.create(stream, model, **_given(settings))
+
+
+@click.command()
+@click.argument("pattern")
+@click.option("--model", help="Another model with the same statistic.")
+@_setting_options
+@with_client
+def configure(client: Client, pattern: str, **settings: Any) -> None:
+    """Change the settings of matching streams, and of those yet to come, and keep their data."""
+    click.echo(f"configured {client.configure(pattern, **_given(settings))} streams")
 
 
 @click.command("list")

@@ -36,6 +36,16 @@ class NormalInverseGamma(NamedTuple):
     alpha: Real
     beta: Real
 
+    def after(self, data: Moments) -> "NormalInverseGamma":
+        kappa = self.kappa + data.weight
+        surprise = either(kappa > 0, self.kappa / kappa * data.weight * data.gap(self.mean) ** 2, 0.0)
+        return NormalInverseGamma(
+            mean=blend(self.mean, self.kappa, data.mean, data.weight),
+            kappa=kappa,
+            alpha=self.alpha + data.weight / 2,
+            beta=self.beta + (data.squares + surprise) / 2,
+        )
+
     def of_mean(self) -> StudentT:
         return StudentT(2 * self.alpha, self.mean, np.sqrt(self.beta / self.alpha / self.kappa))
 
@@ -75,15 +85,7 @@ class NormalModel(Model[Moments, NormalInverseGamma]):
         return data.normal_log_likelihood(point.mean, point.variance)
 
     def posterior(self, data: Moments) -> NormalInverseGamma:
-        prior = self.prior
-        kappa = prior.kappa + data.weight
-        surprise = either(kappa > 0, prior.kappa / kappa * data.weight * data.gap(prior.mean) ** 2, 0.0)
-        return NormalInverseGamma(
-            mean=blend(prior.mean, prior.kappa, data.mean, data.weight),
-            kappa=kappa,
-            alpha=prior.alpha + data.weight / 2,
-            beta=prior.beta + (data.squares + surprise) / 2,
-        )
+        return self.prior.after(data)
 
     def params(self, posterior: NormalInverseGamma) -> Figures:
         return posterior._asdict()

@@ -1,7 +1,7 @@
 """A kind of stream: checked settings, with the model and the memory that they describe."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -135,6 +135,17 @@ class Sample(NamedTuple):
     @property
     def weight(self) -> Any:
         return self._total(WEIGHT)
+
+    def with_labels(self, labels: Collection[str]) -> "Sample":
+        """As if each label had also been seen, with no weight."""
+        if not self.kind.model.labelled:
+            return self
+        wanted = set(labels)
+        more = sorted(wanted.difference(self.labels))
+        cells = np.pad(self.cells, ((0, len(more)), (0, 0)))
+        every = [*self.labels, *more]
+        cells[:, COUNT] += [label in wanted for label in every]
+        return Sample(self.kind, cells, every)
 
     def _total(self, column: int) -> Any:
         return self.cells[:, column].sum() if self.kind.model.labelled else self.cells.T[column]

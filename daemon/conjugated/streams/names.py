@@ -44,6 +44,10 @@ class Texts(NamedTuple):
     def of(cls, texts: Sequence[str]) -> "Texts":
         return cls.split(Joined.of(texts))
 
+    @classmethod
+    def chain(cls, parts: Sequence["Texts"]) -> "Texts":
+        return parts[0] if len(parts) == 1 else cls.split(b"".join(part.joined() for part in parts))
+
     @property
     def size(self) -> int:
         return self.starts.size - 1
@@ -57,6 +61,20 @@ class Texts(NamedTuple):
         content = np.empty(starts[-1], np.uint8)
         _gather(self.content, self.starts, chosen, content)
         return Texts(content, starts)
+
+    def order(self) -> Codes:
+        """The positions by code point. Each pass sorts what is still tied by its next few bytes."""
+        order, tied = np.arange(self.size, dtype=np.uint32), np.arange(self.size)
+        groups, depth = np.zeros(self.size, np.int64), _shared_prefix(*self)
+        while tied.size > 1:
+            width, members = (63 - int(groups[-1]).bit_length()) // 8, order.take(tied)
+            _append_bytes(*self, members, depth, width, groups)
+            rising = np.argsort(groups)
+            order[tied], keys = members.take(rising), groups.take(rising)
+            differs = np.concatenate(([True], keys[1:] != keys[:-1], [True]))
+            still = np.flatnonzero(~(differs[1:] & differs[:-1]) & (keys & 0xFF != 0))
+            tied, groups, depth = tied[still], np.cumsum(differs[still]), depth + width
+        return order
 
     def joined(self) -> Joined:
         return Joined(self.content[self.starts[0] : self.starts[-1]].data)
@@ -197,9 +215,29 @@ def _rehash(slots: CodesOut, content: Bytes, starts: Offsets, end: int, seed: in
 
 
 @kernel
+def _shared_prefix(content: Bytes, starts: Offsets) -> int:
+    shared = starts[1] - starts[0] - 1 if starts.size > 1 else 0
+    for i in range(1, starts.size - 1):
+        length = 0
+        while length < shared and content[starts[i] + length] == content[starts[0] + length]:
+            length += 1
+        shared = length
+    return int(shared)
+
+
+@kernel
+def _append_bytes(content: Bytes, starts: Offsets, chosen: Codes, depth: int, width: int, keys: OffsetsOut) -> None:
+    for i in range(chosen.size):
+        key, start, last = keys[i], starts[chosen[i]] + depth, starts[chosen[i] + 1] - 1
+        for offset in range(start, start + width):
+            key = (key << 8) | content[np.uint64(min(offset, last))]
+        keys[i] = key
+
+
+@kernel
 def _gather(content: Bytes, starts: Offsets, chosen: Codes, gathered: BytesOut) -> None:
     filled = 0
     for position in chosen:
         for offset in range(starts[position], starts[position + 1]):
-            gathered[filled] = content[offset]
+            gathered[np.uint64(filled)] = content[np.uint64(offset)]
             filled += 1

@@ -1,11 +1,13 @@
 """All streams: their names, kinds and rows, and the records of what changed."""
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from conjugated_client.errors import UnknownStream, brief
+from conjugated_client.errors import Refused, UnknownStream, brief
+from conjugated_client.limits import NAME_RULE
 from conjugated_client.messages import Pattern
 
 from ..models.coding import groups
@@ -73,6 +75,15 @@ class Streams:
             for name in names:
                 self.find(name)
         return streams
+
+    def split_known(self, names: list[str]) -> tuple[list[str], list[str]]:
+        """The distinct names that are streams, and those that are not."""
+        names = list(dict.fromkeys(names))
+        texts = Texts.of(names)
+        if texts.size != len(names):
+            raise Refused(f"a stream's name is {NAME_RULE}")
+        known = self.kind_of[self.names.find(texts)] > 0
+        return list(compress(names, known)), list(compress(names, ~known))
 
     def kind(self, stream: int) -> Kind:
         return self.kinds[self.kind_of.item(stream)]

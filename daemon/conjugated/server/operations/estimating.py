@@ -8,6 +8,7 @@ from typing import Any
 from conjugated_client import messages
 from conjugated_client.errors import Refused
 
+from ...inference.arms import Arms
 from ...inference.estimates import estimate, number, plain
 from ...inference.tables import DEFAULT_FIELDS, check_fields, tabulate
 from ...models.figures import Undefined
@@ -26,10 +27,10 @@ def checked_time(at: float | None) -> float | None:
     return at
 
 
-def answer(engine: Engine, request: Any, now: float, compute: Callable[[Sample], Any]) -> Any:
-    """What `compute` makes of the request's stream: at once, or on a copy if the stream is large."""
+def answer(engine: Engine, request: Any, now: float, compute: Callable[[Sample], Any], quick: bool = True) -> Any:
+    """What `compute` makes of the request's stream: at once, or on a copy if it or the stream is large."""
     sample = engine.streams.sample(request.stream, checked_time(request.at), now, getattr(request, "prior", None))
-    if sample.cells.size <= _QUICK_NUMBERS:
+    if quick and sample.cells.size <= _QUICK_NUMBERS:
         return compute(sample)
     return Later(functools.partial(compute, sample._replace(cells=sample.cells.copy())))
 
@@ -72,9 +73,8 @@ def table(engine: Engine, request: messages.Table, now: float) -> Later:
     """Estimates of many streams as columns: by name for a glob, in the order given for a list."""
     fields = DEFAULT_FIELDS if request.fields is None else list(dict.fromkeys(request.fields))
     check_fields(fields)
-    at, by_name = checked_time(request.at), isinstance(request.pattern, str)
-    parcels = list(extract(engine.streams, engine.streams.select(request.pattern)))
-    return Later(lambda: tabulate(parcels, fields, request.level, at, now, by_name))
+    arms = Arms(list(extract(engine.streams, engine.streams.select(request.pattern))), checked_time(request.at), now)
+    return Later(lambda: tabulate(arms, fields, request.level, by_name=isinstance(request.pattern, str)))
 
 
 @operation(Right.READ, slow=True)

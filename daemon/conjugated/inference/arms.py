@@ -1,0 +1,86 @@
+"""Several streams, side by side."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from conjugated_client.errors import Refused, brief
+
+from ..models import AnyModel
+from ..models.compiled import Codes
+from ..streams.kinds import Sample
+from ..streams.names import Texts
+from ..streams.parcels import Parcel
+
+Positions = NDArray[np.intp]
+
+
+class Arms(NamedTuple):
+    """Copies of streams, each parcel with its streams' positions among them all."""
+
+    parcels: Sequence[tuple[Parcel, Positions]]
+    at: float | None
+    now: float
+
+    @property
+    def size(self) -> int:
+        return sum(positions.size for _, positions in self.parcels)
+
+    @property
+    def numbers(self) -> int:
+        return sum(parcel.rows.size for parcel, _ in self.parcels)
+
+    def names(self) -> list[str]:
+        return self.ordered(by_name=False)[0].tolist()
+
+    def ordered(self, by_name: bool) -> tuple[Texts, Codes]:
+        """The names, by name or by position, and where each is in the parcels laid end to end."""
+        names = Texts.chain([parcel.names for parcel, _ in self.parcels])
+        order = names.order() if by_name else np.empty(names.size, np.uint32)
+        if self.parcels and not by_name:
+            order[np.concatenate([positions for _, positions in self.parcels])] = np.arange(names.size)
+        return names.take(order), order
+
+    def samples(self, asked: Sequence[str] = ()) -> Iterator[tuple[int, Sample]]:
+        """Each stream, over the union of all their labels and those asked about."""
+        each = [
+            pair
+            for parcel, positions in self.parcels
+            for pair in zip(positions.tolist(), parcel.samples(self.at, self.now), strict=True)
+        ]
+        labels = {label for _, sample in each if sample.kind.model.labelled for label in sample.data.labels}
+        return ((position, sample.with_labels(labels.union(asked))) for position, sample in each)
+
+    def scalars(self, parameter: str | None) -> Iterator[tuple[Positions, Any]]:
+        """One parameter's distribution, for many streams at once where that can be. Leaves out improper ones."""
+        parameters = {parameter or parcel.kind.model.parameter for parcel, _ in self.parcels}
+        if len(parameters) > 1:
+            raise Refused("the streams' models have no parameter in common")
+        singly = [(parcel, positions) for parcel, positions in self.parcels if not parcel.kind.model.vectorised]
+        for position, sample in self._replace(parcels=singly).samples():
+            model, posterior = sample.kind.model, sample.posterior
+            if not model.improper(posterior) and not (model.labelled and len(posterior.labels) < 2):
+                yield np.array([position]), scalar(model, posterior, parameter)
+        for parcel, positions in self.parcels:
+            if (model := parcel.kind.model).vectorised:
+                cells = parcel.cells_at(self.at, self.now)
+                posterior = Sample(parcel.kind, cells).posterior
+                if (improper := model.improper(posterior)).any():
+                    positions, posterior = positions[~improper], Sample(parcel.kind, cells[~improper]).posterior
+                yield positions, scalar(model, posterior, parameter)
+
+
+def scalar(model: AnyModel, posterior: Any, parameter: str | None) -> Any:
+    scalars, name = model.scalars(posterior), parameter or model.parameter
+    if name is None or name not in scalars:
+        raise Refused(f"{model.name} needs parameter=, one of {brief(list(scalars))}; got {brief(parameter)}")
+    return scalars[name]
+
+
+def proper_posterior(sample: Sample, stream: str) -> Any:
+    model, posterior = sample.kind.model, sample.posterior
+    if model.improper(posterior):
+        raise Refused(f"stream {brief(stream)} cannot answer yet: {model.why_improper(posterior)}")
+    return posterior

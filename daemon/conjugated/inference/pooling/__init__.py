@@ -1,0 +1,1 @@
+"""Hierarchical Bayes: what similar streams say of each other."""
