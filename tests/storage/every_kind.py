@@ -1,5 +1,11 @@
 """Streams of every model and memory, from fixed inputs. The stored fixtures hold what `feed` sends."""
 
+from pathlib import Path
+
+import conjugated
+from conjugated.storage.journal import FORMAT_VERSION
+
+FIXTURES = Path(__file__).parent / "fixtures"
 NOW = 1.7e9
 AGES = [0, 4, 9, 15, 31, 50]
 NUMBERS = [1.5, 0.25, 7.0, 3.125, 2.0, 11.0]
@@ -21,8 +27,16 @@ INPUTS = {
 
 def feed(client):
     client.create("empty", "categorical")
+    client.create("deleted", "normal")
+    client.delete("deleted")
     for model, (settings, columns) in INPUTS.items():
         for memory, forgetting in {"all": {}}.items() if model == "logistic" else MEMORIES.items():
             client.create(f"{model}.{memory}", model, **settings, **forgetting)
             client.observe_many(f"{model}.{memory}", **columns, at=[NOW - age for age in AGES])
     client.flush()
+
+
+if __name__ == "__main__":
+    with conjugated.embedded(FIXTURES / f"format-{FORMAT_VERSION}") as writer:
+        assert not writer.status()["streams"], "this format has its fixture"
+        feed(writer)

@@ -16,7 +16,7 @@ _NO_TEXTS = Texts.of([])
 def pack_numbers(numbers: NDArray[Any], keys: Texts | None = None, whole: bool = False) -> Raw:
     """A list, or with `keys` a map. An item is a number, a row of up to 15 or, if it is not all finite, nil."""
     width = numbers.shape[1] if numbers.ndim == 2 else 0
-    finite = np.isfinite(numbers) if numbers.ndim == 1 else np.isfinite(numbers).all(axis=1)
+    finite = np.isfinite(numbers @ np.zeros(width) if width else numbers)  # Far faster than all() along short rows.
     content = np.ascontiguousarray(numbers, ">i8" if whole else ">f8").reshape(-1).view(np.uint8)
     return _pack(
         len(numbers), _ARRAY if keys is None else _MAP, keys, content, finite, width, _INTEGER if whole else _FLOAT

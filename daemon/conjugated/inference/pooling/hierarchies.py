@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from conjugated_client.errors import Refused
 
@@ -72,7 +71,8 @@ class Shares(Hierarchy):
         self.start, self.tightest = np.log((seen[:-1] + 0.5) / (seen[-1] + 0.5)), seen.sum() ** -0.5
 
     def _shares(self, location: Floats) -> Floats:
-        return np.asarray(softmax(np.append(location, 0)))
+        odds = np.exp(np.concatenate((location, [0.0])) - max(0, *location))
+        return np.asarray(odds / odds.sum())
 
     def _by_label(self, alpha: Floats) -> Floats:
         return -np.array([log_beta_sum(a, *column) for a, column in zip(alpha, self._columns, strict=True)])

@@ -76,7 +76,7 @@ def _hierarchy(kind: Kind, arms: Arms, method: str) -> tuple[Hierarchy, list[str
         raise Refused("pool needs at least three streams with data")
     data = None if labels else Sample(kind, cells).data
     if data is None or isinstance(data, Outcomes):
-        return Shares(cells if data is None else np.column_stack(data), labels), labels
+        return Shares(cells if data is None else np.array(data).T, labels), labels
     if isinstance(data, Events):
         return Rates(data), None
     assert isinstance(data, Moments)

@@ -69,7 +69,7 @@ def quantiles(marginal: Any, levels: Floats) -> Any:
     if isinstance(marginal, Beta) and marginal.alpha.size > 5000:
         logs = np.log([marginal.alpha, marginal.beta])
         low, span = logs.min(axis=1, keepdims=True), np.ptp(logs, axis=1, keepdims=True) + 1e-6
-        for terms in (16, 24, 32, 48):
+        for terms in (24, 48):
             nodes = chebyshev.chebpts1(terms)
             alpha, beta = np.exp(low + span * (nodes + 1) / 2)
             to_series = np.linalg.inv(chebyshev.chebvander(nodes, terms - 1))
@@ -102,7 +102,7 @@ def _interpolate(series: Rows, points: Rows) -> Rows:
             partial[:] = 0.0
             for order in range(terms):
                 coefficient = series[order, column]
-                if abs(coefficient) > 1e-12:
+                if abs(coefficient) > 3e-12:
                     for i in range(block):
                         partial[i] += coefficient * basis[0, order, i]
             row, second = values[column // terms, start : start + size], basis[1, column % terms]
