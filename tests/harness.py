@@ -1,5 +1,7 @@
 """Real daemons, plain sockets and public data for the tests."""
 
+import contextlib
+import http.client
 import json
 import os
 import select
@@ -7,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -15,7 +18,7 @@ import pytest
 import zmq
 
 from benchmarks.servers import free_ports
-from conjugated_client import Client
+from conjugated_client import Client, ConjugatedError
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "conjugated"]
@@ -73,6 +76,21 @@ def counts(client):
     return dict(zip(table["stream"], table["count"], strict=True))
 
 
+class Collected(list):
+    """Fills itself from an iterator, on a thread, until the iterator's client closes."""
+
+    def __init__(self, iterator):
+        self.error = None
+        threading.Thread(target=self._collect, args=[iterator], daemon=True).start()
+
+    def _collect(self, iterator):
+        try:
+            for item in iterator:
+                self.append(item)
+        except ConjugatedError as error:
+            self.error = error
+
+
 class Plain:
     """A ZeroMQ socket used as a program in another language would."""
 
@@ -104,6 +122,7 @@ class DaemonProcess:
         self.settings_file.write_text(settings)
         self.port = free_ports()
         self.endpoint = f"tcp://127.0.0.1:{self.port}"
+        self.url = f"http://127.0.0.1:{self.port + 3}"
         self.process = None
         self._sockets = []
 
@@ -148,6 +167,19 @@ class DaemonProcess:
         offset = {zmq.PUSH: 1, zmq.SUB: 2}.get(kind, 0)
         self._sockets.append(Plain(kind, self.port + offset, **options))
         return self._sockets[-1]
+
+    def http(self, path, body=None, **headers):
+        """The status and the text. With a body it is a POST."""
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port + 3, timeout=30)) as connection:
+            content = body if body is None or isinstance(body, bytes) else json.dumps(body)
+            connection.request(
+                "GET" if body is None else "POST",
+                path,
+                content,
+                {key.replace("_", "-"): value for key, value in headers.items()},
+            )
+            response = connection.getresponse()
+            return response.status, response.read().decode()
 
     def events(self, name):
         lines = [json.loads(line) for line in self.log_file.read_text().splitlines() if line.startswith("{")]

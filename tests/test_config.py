@@ -35,6 +35,8 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path):
         ('[endpoints]\npush = "udp://x:1"', "endpoints.push"),
         ('[[streams]]\nmatch = "a"\nmodel = "bernoulli"\nprior = { alpha = 1 }', r"streams\[0\].*beta"),
         ('[[streams]]\nmatch = "a"\nhalflife = 3', "halflife"),
+        ('[[alerts]]\nname = "a"\nmatch = "a"\nwhen = "p > 2"', r"alerts\[0\].*when must be like"),
+        ('[http]\ntoken = "short"', "http.token"),
         ("port = ", "line 1|end of document"),
     ],
 )
@@ -51,8 +53,8 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 
 def test_the_example_file_states_the_defaults():
     example, defaults = load(ROOT / "config" / "conjugated.toml", {}, {}), load(None, {}, {})
-    assert example.streams
-    example.streams = []
+    assert example.streams and example.alerts and example.changes
+    example.streams, example.alerts, example.changes = [], [], []
     assert example == defaults
 
 

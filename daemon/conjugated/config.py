@@ -10,7 +10,9 @@ import msgspec
 import platformdirs
 
 from conjugated_client.errors import ConjugatedError
+from conjugated_client.messages import Level
 
+from .monitoring.rules import AlertRule, ChangeRule
 from .streams.kinds import Kind
 from .streams.patterns import Glob
 from .streams.rules import Policy, Rule
@@ -32,6 +34,27 @@ class Endpoints(Section):
     commands: str | None = None
     push: str | None = None
     updates: str | None = None
+    http: str | None = None
+
+
+ZEROMQ_SOCKETS = ("commands", "push", "updates")
+Token = Annotated[str, msgspec.Meta(pattern=r"^[!-~]{16,}$")]
+
+
+class Http(Section):
+    enabled: bool = True
+    token: Token | None = None
+    read_token: Token | None = None
+
+
+class Metrics(Section):
+    match: str = "*"
+    streams: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 100
+    level: Level = 0.95
+
+
+class History(Section):
+    megabytes: Annotated[int, msgspec.Meta(ge=0, le=1 << 20)] = 16
 
 
 class Security(Section):
@@ -55,11 +78,16 @@ class Config(Section):
     endpoints: Endpoints = msgspec.field(default_factory=Endpoints)
     security: Security = msgspec.field(default_factory=Security)
     limits: Limits = msgspec.field(default_factory=Limits)
+    http: Http = msgspec.field(default_factory=Http)
+    metrics: Metrics = msgspec.field(default_factory=Metrics)
+    history: History = msgspec.field(default_factory=History)
     streams: list[Rule] = []
+    alerts: list[AlertRule] = []
+    changes: list[ChangeRule] = []
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.streams, self.auto_create, self.limits.streams, self.limits.labels)
+        return Policy(self.streams, self.auto_create, self.limits.streams, self.limits.labels, bool(self.alerts))
 
     def endpoint(self, socket: str) -> str:
         host = "127.0.0.1" if self.host == "localhost" else f"[{self.host}]" if ":" in self.host else self.host
@@ -112,14 +140,19 @@ def _read(file: Path) -> Config:
 
 
 def _check(config: Config) -> None:
-    for position, rule in enumerate(config.streams):
-        try:
-            _check_rule(rule)
-        except ConjugatedError as error:
-            raise SettingsError(f"streams[{position}] (match = {rule.match!r}): {error}") from None
+    for key in ("streams", "alerts", "changes"):
+        for position, rule in enumerate(getattr(config, key)):
+            try:
+                _check_rule(rule)
+            except ConjugatedError as error:
+                raise SettingsError(f"{key}[{position}] (match = {rule.match!r}): {error}") from None
+    if len({rule.name for rule in config.alerts}) < len(config.alerts):
+        raise SettingsError("alerts: each needs a name of its own")
+    if not config.endpoint("http").startswith("tcp://"):
+        raise SettingsError(f"endpoints.http must be tcp://HOST:PORT; got {config.endpoints.http!r}")
     if bool(config.security.key) != bool(config.security.clients):
         raise SettingsError("security.key and security.clients go together: set both, or neither")
-    for socket in Endpoints.__struct_fields__:
+    for socket in ZEROMQ_SOCKETS:
         endpoint = config.endpoint(socket)
         if not endpoint.startswith(("tcp://", "ipc://")):
             raise SettingsError(f"endpoints.{socket} must start with tcp:// or ipc://; got {endpoint!r}")
@@ -130,8 +163,12 @@ def _check(config: Config) -> None:
             )
 
 
-def _check_rule(rule: Rule) -> None:
+def _check_rule(rule: Rule | AlertRule | ChangeRule) -> None:
     Glob(rule.match)
+    if isinstance(rule, AlertRule):
+        rule.condition()
+    if not isinstance(rule, Rule):
+        return
     settings = rule.settings
     if settings.model is None:  # The first value decides, so only what suits any number may be set.
         if settings.prior is not None:

@@ -8,7 +8,7 @@ from zmq.utils.monitor import recv_monitor_message
 from conjugated.config import SettingsError, load
 from conjugated_client import Forbidden
 from conjugated_client.keys import read_key_pair, read_public_key
-from tests.harness import conjugated, counts, wait_until
+from tests.harness import Collected, conjugated, counts, wait_until
 
 SECURE = '[security]\nkey = "server.key"\nclients = "clients.toml"'
 
@@ -104,6 +104,28 @@ def test_revoking_a_key_stops_its_live_connections(secured):
                 call()
         wait_until(lambda: reader.status()["pushes_dropped"])
         assert counts(reader) == {"x": 3}
+
+
+def test_a_stranger_cannot_subscribe_and_a_revoked_subscriber_hears_no_more(secured):
+    with pytest.raises(Forbidden):
+        next(secured.client("stranger").subscribe())
+    plain = secured.plain(zmq.SUB, "read")
+    plain.socket.subscribe(b"")
+    assert plain.socket.poll(30_000)
+    with secured.client("read") as reader, secured.client("write") as writer:
+        revoked, kept = Collected(reader.subscribe()), Collected(writer.subscribe())
+        wait_until(lambda: revoked and kept)
+        secured.revoke("read")
+        assert isinstance(wait_until(lambda: revoked.error), Forbidden)
+        writer.observe("secret", 1.0)
+        wait_until(lambda: kept[-1].stream == "secret")
+    while plain.socket.poll(200):
+        assert b"secret" not in plain.socket.recv()
+
+
+def test_http_is_no_way_around_the_keys(secured):
+    status, text = secured.daemon.http("/v1/table", {})
+    assert (status, "http.token" in text) == (401, True)
 
 
 def test_key_files_are_private_and_never_replaced(daemons):

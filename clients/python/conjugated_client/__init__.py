@@ -2,9 +2,10 @@
 
 from .client import Client
 from .errors import BadRequest, ConjugatedError, Forbidden, OverLimit, Refused, Unavailable, Uncertain, UnknownStream
-from .results import Chains, Comparison, Estimate, Expectation, Pooled, Posterior, Prediction
+from .results import Alert, Chains, Comparison, Estimate, Expectation, Pooled, Posterior, Prediction
 
 __all__ = [
+    "Alert",
     "BadRequest",
     "Chains",
     "Client",

@@ -1,10 +1,11 @@
 """The blocking client."""
 
+import contextlib
 import functools
 import os
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any, Literal, Self
 
 from .batches import Detailed, from_arguments
@@ -14,10 +15,12 @@ from .errors import Refused, refusal
 from .keys import KeyFile
 from .link import Target
 from .messages import Change, Request
-from .operations import Moment, Operations
+from .operations import Moment, Names, Operations, listed
 from .questions import Questions
 from .reader import Reader
+from .results import Alert, Estimate
 from .sender import Sender
+from .subscriptions import AlertFollower, Ask, EstimateFollower, Steps, Wait
 from .wire import encode_header
 
 DEFAULT_BUFFER = 1 << 21
@@ -129,6 +132,26 @@ class Client(Operations, Questions):
     def flush(self) -> None:
         """Returns once all that was observed is on disk. Raises if any of it was refused."""
         self._sender.flush()
+
+    def subscribe(self, pattern: Names = "*") -> Generator[Estimate, None, None]:
+        """What `query` gives for each matching stream: now, and again as it changes."""
+        return self._follow(EstimateFollower(self._sender.target, listed(pattern), self._sender.timeout).steps())
+
+    def alerts(self, pattern: Names = "*") -> Generator[Alert, None, None]:
+        """The matching streams' alerts that are firing, and then each event."""
+        return self._follow(AlertFollower(self._sender.target, listed(pattern), self._sender.timeout).steps())
+
+    def _follow(self, steps: Steps) -> Generator[Any, None, None]:
+        answer = None
+        with contextlib.closing(steps):
+            while not self._sender.closed:
+                step, answer = steps.send(answer), None
+                if isinstance(step, Ask):
+                    answer = self.perform(*step)
+                elif isinstance(step, Wait):
+                    step.socket.poll(100)
+                else:
+                    yield step
 
     def close(self) -> None:
         """Flushes, and releases the connection."""

@@ -60,14 +60,20 @@ class Target:
         if not ((scheme == "ipc" and address) or (scheme == "tcp" and port.isdecimal() and int(port) < 65536)):
             raise BadRequest(f"an endpoint is tcp://HOST:PORT or ipc://PATH; got {self.endpoint!r}")
 
-    def note_handshake(self, event: int) -> None:
+    def beside(self, listening: str) -> str:
+        """Where to reach another of the daemon's sockets, given the address that it listens on."""
+        if listening.startswith("tcp://") and self.endpoint.startswith("tcp://"):
+            return f"{self.endpoint.rpartition(':')[0]}:{listening.rpartition(':')[2]}"
+        return listening.replace("//0.0.0.0:", "//127.0.0.1:")
+
+    def note_handshake(self, event: int, endpoint: str) -> None:
         if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
             self.rejection, self.hang_ups = None, 0
         elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             self.rejection = "does not accept this client's key"
         elif event in (zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL, zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL):
             # A daemon mostly hangs up without a word on the wrong keys; but so does a proxy whose daemon is down.
-            mechanism = _mechanism(self.endpoint)
+            mechanism = _mechanism(endpoint)
             self.hang_ups = self.hang_ups + 1 if mechanism else 0
             if mechanism == (b"NULL" if self.keys else b"CURVE"):
                 self.rejection = "does not use keys" if self.keys else "requires a key (key= and server_key=)"
@@ -87,7 +93,7 @@ class Link:
         self.target = target
         self.ready = self.ended = False
         self.opened = time.monotonic()
-        endpoint = endpoint or target.endpoint
+        self._endpoint = endpoint = endpoint or target.endpoint
         # The shared context is made anew in a forked child.
         context: Any = zmq.Context.instance()
         self.socket = context.socket(socket_type)
@@ -110,7 +116,7 @@ class Link:
         """Reads what has happened to the connection."""
         while self.monitor.poll(0):
             event = int.from_bytes(self.monitor.recv_multipart()[0][:2], sys.byteorder)
-            self.target.note_handshake(event)
+            self.target.note_handshake(event, self._endpoint)
             self.ready |= event == zmq.EVENT_HANDSHAKE_SUCCEEDED
             self.ended |= bool(event & _ENDED)
         self.ended |= not self.ready and time.monotonic() > self.opened + CONNECT_SECONDS

@@ -283,6 +283,39 @@ class Mcmc(Request, tag="mcmc"):
     at: float | None = None
 
 
+class QueryMany(Request, tag="query_many"):
+    streams: Annotated[list[str], Meta(max_length=1000)]
+
+
+class Alerts(Request, tag="alerts"):
+    stream: str | None = None
+
+
+class Overview(Request, tag="overview"):
+    pattern: Pattern = "*"
+    limit: Annotated[int, Meta(ge=0, le=10_000)] = 100
+    level: Level = 0.95
+
+
+class Browse(Request, tag="browse"):
+    search: Annotated[str, Meta(max_length=250)] = ""
+    sort: Literal["stream", "model", "count", "estimate"] = "stream"
+    descending: bool = False
+    offset: Annotated[int, Meta(ge=0, le=1 << 31)] = 0
+    limit: Annotated[int, Meta(ge=0, le=200)] = 50
+
+
+class Density(Request, tag="density"):
+    streams: Annotated[list[str], Meta(min_length=1, max_length=12)]
+    parameter: str | None = None
+
+
+class History(Request, tag="history"):
+    stream: str
+    parameter: str | None = None
+    level: Level = 0.95
+
+
 class Status(Request, tag="status"):
     pass
 

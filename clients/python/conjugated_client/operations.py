@@ -9,7 +9,8 @@ from msgspec import UNSET, UnsetType
 from . import messages
 from .batches import from_arguments
 from .calls import Call, giving, operation
-from .results import Estimate, Figures, Posterior
+from .results import Alert, Estimate, Figures, Posterior
+from .subscriptions import alert_state
 from .wire import seconds
 
 Names = str | Iterable[str]
@@ -190,6 +191,16 @@ class Operations:
     def log_likelihood(self, stream: str, params: Mapping[str, Any], *, at: Moment | None = None) -> Call[float | None]:
         """Of the stream's data, at these values of the parameters."""
         return messages.LogLikelihood(stream, {str(key): value for key, value in params.items()}, seconds(at)), number
+
+    @operation
+    def firing(self, stream: str | None = None) -> Call[list[Alert]]:
+        """The alerts that are firing now."""
+        return messages.Alerts(stream), lambda result: alert_state(result).firing
+
+    @operation
+    def history(self, stream: str, parameter: str | None = None, level: float = 0.95) -> Call[dict[str, Any]]:
+        """One parameter's recent estimates, as the columns time, mle, map, mean, low and high."""
+        return messages.History(stream, parameter, level), _figures
 
     @operation
     def status(self) -> Call[dict[str, Any]]:

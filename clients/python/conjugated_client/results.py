@@ -156,3 +156,15 @@ class Pooled:
 
     def __repr__(self) -> str:
         return f"Pooled(model={self.model!r}, prior={self.prior}, on_boundary={self.on_boundary}, notes={self.notes})"
+
+
+class Alert(Struct, frozen=True):
+    """An event: `state` is "firing", "cleared" or "changed". Their numbers rise, also across restarts."""
+
+    number: int
+    time: float
+    name: str
+    stream: str
+    state: str
+    value: float | None
+    message: str

@@ -178,6 +178,8 @@ class Sender:
         atexit.unregister(self._at_exit)
 
     def _at_exit(self) -> None:
+        if self.closed:
+            return
         try:
             self.close(min(self.timeout, _EXIT_SECONDS_WHEN_DROPPING) if self.drops else None)
         except ConjugatedError as error:

@@ -6,7 +6,7 @@ import click
 
 from conjugated_client import ConjugatedError
 
-from . import backups, operating, questions, serve, streams
+from . import backups, demo, operating, questions, serve, streams, watching
 
 EXIT_CODES = {"unavailable": 3, "unknown_stream": 4, "forbidden": 5}
 
@@ -29,7 +29,7 @@ def main() -> None:
     """Live Bayesian estimation: observations in; MLE, MAP and posterior out."""
 
 
-for module in (serve, streams, questions, backups, operating):
+for module in (serve, demo, streams, watching, questions, backups, operating):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             main.add_command(command)

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,17 @@ import click
 @click.option("--insecure", is_flag=True, default=None, help="Listen beyond loopback without keys.")
 def serve(file: Path | None, **flags: Any) -> None:
     """Run the daemon until it is sent SIGTERM or SIGINT."""
+
+    def announce(endpoints: dict[str, str]) -> None:
+        dashboard = f", with its dashboard at {endpoints['http']}/" if "http" in endpoints else ""
+        print(f"conjugated is ready on {endpoints['commands']}{dashboard}", flush=True)
+
+    run_daemon(file, os.environ, flags, announce)
+
+
+def run_daemon(
+    file: Path | None, environment: Mapping[str, str], flags: dict[str, Any], announce: Callable[[dict[str, str]], None]
+) -> None:
     for stop_signal in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop_signal, lambda *_: sys.exit(0))  # Until it serves, there is nothing to drain.
 
@@ -26,11 +38,11 @@ def serve(file: Path | None, **flags: Any) -> None:
     from ..server.daemon import Daemon
 
     log_to_stderr()
-    with Daemon(load(file, os.environ, flags)) as daemon:
+    with Daemon(load(file, environment, flags)) as daemon:
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop_signal, lambda *_: daemon.stop())
         # Slow work must hand the interpreter back quickly, and collections need not walk the libraries.
         sys.setswitchinterval(0.0003)
         gc.freeze()
-        print(f"conjugated is ready on {daemon.endpoints['commands']}", flush=True)
+        announce(daemon.endpoints)
         daemon.run()

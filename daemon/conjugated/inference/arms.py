@@ -11,7 +11,7 @@ from conjugated_client.errors import Refused, brief
 from ..models import AnyModel
 from ..models.compiled import Codes
 from ..streams.kinds import Sample
-from ..streams.names import Texts
+from ..streams.names import NameIndex, Texts
 from ..streams.parcels import Parcel
 
 Positions = NDArray[np.intp]
@@ -42,6 +42,15 @@ class Arms(NamedTuple):
         if self.parcels and not by_name:
             order[np.concatenate([positions for _, positions in self.parcels])] = np.arange(names.size)
         return names.take(order), order
+
+    def only(self, names: list[str]) -> "Arms":
+        """These streams, in this order."""
+        wanted = NameIndex()
+        wanted.add(Texts.of(names))
+        found = ((parcel, wanted.find(parcel.names)) for parcel, _ in self.parcels)
+        return self._replace(
+            parcels=[(parcel.only(at > 0), at[at > 0].astype(np.intp) - 1) for parcel, at in found if at.any()]
+        )
 
     def samples(self, asked: Sequence[str] = ()) -> Iterator[tuple[int, Sample]]:
         """Each stream, over the union of all their labels and those asked about."""

@@ -17,15 +17,16 @@ import zmq
 from conjugated_client.waker import Waker
 from conjugated_client.wire import keep_heap
 
-from ..config import Config, Endpoints
+from ..config import ZEROMQ_SOCKETS, Config
 from ..logs import log
 from ..storage.journal import Journal, StorageError
 from ..storage.state import Commit
 from .access import Access
 from .engine import Engine, Right
 from .housekeeping import keep_house, log_differing_rules
+from .publisher import Publisher
 from .service import Respond, Service
-from .sockets import Replier, Socket, claim, listen
+from .sockets import ListenError, Replier, Socket, claim, listen
 
 # A client that just got an answer often asks again at once; waking from sleep would double its wait.
 POLL_AFTER_REPLY_SECONDS = 300e-6
@@ -45,7 +46,7 @@ class Daemon:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._stopping = False
-        self._mail: deque[Callable[[], None]] = deque()
+        self._mail: deque[Callable[[], Any]] = deque()
         self._commit_due = 0.0
         self._writing = False
 
@@ -55,26 +56,30 @@ class Daemon:
         with contextlib.ExitStack() as stack:
             self._journal = stack.enter_context(contextlib.closing(Journal(Path(config.data), config.sync == "disk")))
             self._waker = stack.enter_context(contextlib.closing(Waker()))
-            for name in Endpoints.__struct_fields__:
+            for name in ZEROMQ_SOCKETS:
                 stack.enter_context(claim(config.endpoint(name)))
             self._context: zmq.Context[Socket] = zmq.Context()
             stack.callback(self._context.destroy)
             self._access = Access(self._context, config.security)
             state = self._journal.open()
             self._sockets = {
-                name: listen(self._context, name, config.endpoint(name), self._access.keys)
-                for name in Endpoints.__struct_fields__
+                name: listen(self._context, name, config.endpoint(name), self._access.keys) for name in ZEROMQ_SOCKETS
             }
             self.endpoints = {
                 name: socket.getsockopt_string(zmq.LAST_ENDPOINT) for name, socket in self._sockets.items()
             }
             self._replier = Replier(self._sockets["commands"])
             self._writer = stack.enter_context(ThreadPoolExecutor(1, "conjugated-commit"))
-            self._workers = ThreadPoolExecutor(2, "conjugated-slow", functools.partial(np.seterr, all="ignore"))
+            self._workers = ThreadPoolExecutor(3, "conjugated-slow", functools.partial(np.seterr, all="ignore"))
             stack.callback(self._workers.shutdown, wait=False, cancel_futures=True)
             self.engine = Engine(config, state, time.time())
             self.engine.about = self._about
             self._service = Service(self.engine, self._run_slowly)
+            self._publisher = Publisher(self._sockets["updates"], self.engine)
+            if config.http.enabled:
+                from .http.listener import serve_http
+
+                self.endpoints["http"] = stack.enter_context(serve_http(config, self._submit))
             log_differing_rules(self.engine)
             self._resources = stack.pop_all()
         return self
@@ -105,8 +110,9 @@ class Daemon:
         if not self._writing and (self.engine.state.has_changes or not storing):
             until = min(until, self._commit_due)
         # While nothing can be stored, pushes wait in their senders' queues.
-        watched: list[Any] = [self._waker.fileno(), commands, *self._access.sockets, *[pushes] * storing]
-        timeout_ms = max(int((until - time.monotonic()) * 1000) + 1, 0)
+        updates = self._sockets["updates"]
+        watched: list[Any] = [self._waker.fileno(), commands, updates, *self._access.sockets, *[pushes] * storing]
+        timeout_ms = max(int((min(until, self._publisher.due) - time.monotonic()) * 1000) + 1, 0)
         ready: dict[Any, int] = dict(zmq.zmq_poll([(source, _POLLIN) for source in watched], timeout_ms))
         if self._waker.fileno() in ready:
             self._read_mail()
@@ -117,6 +123,9 @@ class Daemon:
         if pushes in ready and not self.engine.storage_failure:
             self._serve_pushes(pushes)
         self._commit()
+        if updates in ready:
+            self._publisher.read_subscriptions(time.time())
+        self._publisher.publish(time.time())
 
     def _serve_commands(self, router: Socket) -> None:
         now = time.monotonic()
@@ -190,27 +199,44 @@ class Daemon:
         self._writing = True
         self._when_done(self._writer.submit(self._journal.write, commit.pieces(), commit.snapshot), report)
 
-    def _run_slowly(self, compute: Callable[[], bytes], respond: Respond) -> None:
+    def _submit(self, header: bytes, right: Right, respond: Respond) -> None:
+        """A request from another thread."""
+        self._post(lambda: self._service.receive(header, [], right, respond, time.time()))
+
+    def _post(self, action: Callable[[], Any]) -> None:
+        self._mail.append(action)
+        self._waker.wake()
+
+    def _run_slowly(self, compute: Callable[[], Any], respond: Callable[[Any], None]) -> None:
         self._when_done(self._workers.submit(compute), lambda computed: respond(computed.result()))
 
     def _when_done(self, future: Future[Any], action: Callable[[Future[Any]], None]) -> None:
         """Runs `action` on the daemon's own thread."""
-
-        def post(done: Future[Any]) -> None:
-            self._mail.append(functools.partial(action, done))
-            self._waker.wake()
-
-        future.add_done_callback(post)
+        future.add_done_callback(lambda done: self._post(functools.partial(action, done)))
 
     def _read_mail(self) -> None:
         self._waker.clear()
-        while self._mail:
+        for _ in range(len(self._mail)):  # Only what is there now, or a busy sender could keep the sockets waiting.
             self._mail.popleft()()
 
     def _keep_house(self) -> None:
         self._replier.tidy()
-        self._access.reload()
+        if self._access.reload():
+            self._drop_subscribers()
         keep_house(self.engine, time.time())
+        if not self.engine.storage_failure:
+            self.engine.monitor.tick(time.time(), self._run_slowly)
+
+    def _drop_subscribers(self) -> None:
+        """Subscribers send nothing whose key could be checked, so after a revocation all must connect anew."""
+        updates, endpoint = self._sockets["updates"], self.endpoints["updates"]
+        updates.unbind(endpoint)
+        for _ in range(100):  # The old listener closes on ZeroMQ's own thread.
+            updates.poll(10)
+            with contextlib.suppress(zmq.ZMQError):
+                updates.bind(endpoint)
+                return
+        raise ListenError(f"cannot listen on {endpoint} again after a key was revoked")
 
     def _drain(self) -> None:
         """Pushes cannot be resent, so those that have arrived are taken in. Then everything is committed."""

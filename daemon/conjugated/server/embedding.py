@@ -10,7 +10,7 @@ from typing import Any
 
 from conjugated_client import Client
 
-from ..config import Endpoints, Security, load
+from ..config import ZEROMQ_SOCKETS, Endpoints, Security, load
 from .daemon import Daemon
 
 AnyPath = str | os.PathLike[str]
@@ -20,7 +20,8 @@ AnyPath = str | os.PathLike[str]
 def run_embedded(data: AnyPath | None, file: AnyPath | None, client_options: dict[str, Any]) -> Iterator[Client]:
     with tempfile.TemporaryDirectory(prefix="conjugated-") as private:
         config = load(Path(file) if file else None, {}, {"data": os.fspath(data or Path(private, "data"))})
-        config.endpoints = Endpoints(*(f"ipc://{private}/{name}" for name in Endpoints.__struct_fields__))
+        config.endpoints = Endpoints(*(f"ipc://{private}/{name}" for name in ZEROMQ_SOCKETS))
+        config.http.enabled = False
         config.security = Security()
         with Daemon(config) as daemon:
             thread = threading.Thread(target=daemon.run, name="conjugated-daemon", daemon=True)

@@ -10,7 +10,9 @@ from conjugated_client.messages import Request
 
 from ..config import Config
 from ..logs import Tally
+from ..monitoring.monitor import Monitor
 from ..storage.state import State
+from ..streams.names import Texts
 from ..streams.store import Streams
 
 
@@ -40,6 +42,15 @@ class Counters:
     internal_errors: Tally = field(default_factory=lambda: Tally("internal_error", logging.ERROR))
 
 
+class Listing(NamedTuple):
+    """Streams in the order that a dashboard asked for. The first `ranked` have a figure to be sorted by."""
+
+    names: Texts
+    ranked: int
+    version: int
+    time: float
+
+
 class Engine:
     """One thread owns it, and time reaches it as an argument."""
 
@@ -51,6 +62,8 @@ class Engine:
         self.storage_failure: str | None = None
         self.about: Callable[[], dict[str, Any]] = dict  # What the process around it adds to `status`.
         self.backups: dict[str, tuple[list[bytes], float]] = {}  # Pieces, and when one was last fetched.
+        self.listings: dict[tuple[str, str], Listing] = {}
+        self.monitor = Monitor(state, config.alerts, config.changes, config.history.megabytes << 20, now)
 
     @property
     def streams(self) -> Streams:

@@ -12,12 +12,14 @@ from ..models.coding import groups
 from .engine import Engine
 
 BACKUP_SECONDS = 60.0
+LISTING_SECONDS = 600.0
 # Producers get this long after a start to deliver what they held, before any stream counts as idle.
 GRACE_SECONDS = 300.0
 
 
 def keep_house(engine: Engine, now: float) -> None:
     engine.backups = {copy: held for copy, held in engine.backups.items() if now < held[1] + BACKUP_SECONDS}
+    engine.listings = {key: listing for key, listing in engine.listings.items() if now < listing.time + LISTING_SECONDS}
     if not engine.storage_failure and now >= engine.expiry_due:
         _expire(engine, now)
 

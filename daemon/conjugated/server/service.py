@@ -23,7 +23,7 @@ from .engine import OPERATIONS, Engine, Later, Right
 
 Respond = Callable[[bytes], None]
 MOST_HELD_REPLIES = 10_000
-MOST_SLOW_REQUESTS = 8
+MOST_SLOW_REQUESTS = 24
 PUSH_BYTES = 1 << 16
 
 _encode = msgspec.msgpack.Encoder().encode

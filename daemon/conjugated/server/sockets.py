@@ -51,6 +51,21 @@ def listen(context: zmq.Context[Socket], name: str, endpoint: str, keys: KeyPair
 
 
 @contextlib.contextmanager
+def bind_plain(name: str, endpoint: str, kind: int) -> Iterator[tuple[socket.socket, str]]:
+    """A TCP or UDP socket, and its address."""
+    host, _, port = endpoint.partition("://")[2].rpartition(":")
+    with socket.socket(socket.AF_INET6 if "[" in host else socket.AF_INET, kind) as listener:
+        if kind == socket.SOCK_STREAM:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        try:
+            listener.bind((host.strip("[]*"), int(port.replace("*", "0"))))
+        except (OSError, ValueError, OverflowError) as error:
+            raise ListenError(f"cannot listen on {endpoint} for {name}: {getattr(error, 'strerror', error)}") from None
+        yield listener, f"{host}:{listener.getsockname()[1]}"
+
+
+@contextlib.contextmanager
 def claim(endpoint: str) -> Iterator[None]:
     """ZeroMQ would take an ipc path from another daemon, or replace a file there, without a word."""
     path = endpoint.removeprefix("ipc://")

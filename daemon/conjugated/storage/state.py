@@ -8,6 +8,7 @@ import msgspec
 from ..streams.parcels import compacted
 from ..streams.records import StreamRecord
 from ..streams.store import RECORD_BYTES, Streams
+from .alerts import Alerts, Happen
 from .producers import ProducerRecord, Producers
 
 # The journal is replaced by a snapshot once it is this many times the state's size, which bounds both
@@ -16,7 +17,7 @@ JOURNAL_RATIO = 3
 SMALLEST_JOURNAL_BYTES = 8 << 20
 SMALLEST_RECORD_BYTES = 4096
 
-AnyRecord = StreamRecord | ProducerRecord
+AnyRecord = StreamRecord | ProducerRecord | Happen
 _decode = msgspec.msgpack.Decoder(list[AnyRecord]).decode
 
 
@@ -53,12 +54,15 @@ class State:
         """Replays stored pieces, each with whether it belongs to the snapshot."""
         self.streams = Streams()
         self.producers = Producers()
+        self.alerts = Alerts()
         self._snapshot_cost = self._journal_cost = 0
         for piece, in_snapshot in pieces:
             records = _decode(piece)
             for record in records:
                 if isinstance(record, ProducerRecord):
                     self.producers.replay(record)
+                elif isinstance(record, Happen):
+                    self.alerts.replay(record)
                 else:
                     self.streams.replay(record)
             self._snapshot_cost += _cost(records) * in_snapshot
@@ -66,15 +70,16 @@ class State:
 
     @property
     def has_changes(self) -> bool:
-        return self.streams.has_changes or bool(self.producers.records)
+        return self.streams.has_changes or bool(self.producers.records or self.alerts.records)
 
     def take_commit(self, now: float) -> Commit:
-        producer_records, self.producers.records = self.producers.records, []
+        others: list[AnyRecord] = [*self.producers.records, *self.alerts.records]
+        self.producers.records, self.alerts.records = [], []
         garbage = self.streams.garbage_bytes
         wasteful = garbage > 1 << 20 and garbage > self.streams.held_bytes // 2
         budget = max(JOURNAL_RATIO * self._snapshot_cost, SMALLEST_JOURNAL_BYTES)
         if not wasteful and self._journal_cost <= budget:
-            records: list[AnyRecord] = [*self.streams.take_records(), *producer_records]
+            records: list[AnyRecord] = [*self.streams.take_records(), *others]
             self._journal_cost += _cost(records)
             return Commit(records, snapshot=False)
         if wasteful:
@@ -85,4 +90,4 @@ class State:
         return commit
 
     def snapshot(self, now: float) -> Commit:
-        return Commit([*self.streams.snapshot(now), *self.producers.snapshot()], snapshot=True)
+        return Commit([*self.streams.snapshot(now), *self.producers.snapshot(), *self.alerts.snapshot()], snapshot=True)

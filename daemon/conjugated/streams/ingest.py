@@ -13,8 +13,10 @@ from .kinds import Kind
 from .names import Texts
 from .newcomers import choose_kinds
 from .rules import Policy
-from .store import Streams
+from .store import News, Streams
 from .table import Table
+
+LIVE_SECONDS = 300.0  # Older data is backfill.
 
 
 def ingest(streams: Streams, policy: Policy, names: Texts, observations: Observations, now: float) -> None:
@@ -54,6 +56,9 @@ def ingest(streams: Streams, policy: Policy, names: Texts, observations: Observa
         if rows.size:
             fold(table.kind, table.rows, rows, codes, part, encoded)
             streams.mark(table, rows, owners, now)
+            if policy.has_alerts:
+                live = part.times >= now - LIVE_SECONDS
+                streams.flag(owners if np.all(live) else owners.take(codes[np.flatnonzero(live)]), News.LIVE)
 
 
 def screen(model: AnyModel, observations: Observations) -> tuple[Observations, Encoded]:

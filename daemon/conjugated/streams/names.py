@@ -13,6 +13,7 @@ from ..models.compiled import (
     BytesOut,
     Codes,
     CodesOut,
+    Mask,
     Offsets,
     OffsetsOut,
     inlined,
@@ -75,6 +76,11 @@ class Texts(NamedTuple):
             still = np.flatnonzero(~(differs[1:] & differs[:-1]) & (keys & 0xFF != 0))
             tied, groups, depth = tied[still], np.cumsum(differs[still]), depth + width
         return order
+
+    def start_with(self, prefix: bytes, chosen: Codes) -> Mask:
+        found = np.empty(chosen.size, np.uint8)
+        _start_with(*self, chosen, np.frombuffer(prefix, np.uint8), found)
+        return found.view(bool)
 
     def joined(self) -> Joined:
         return Joined(self.content[self.starts[0] : self.starts[-1]].data)
@@ -232,6 +238,13 @@ def _append_bytes(content: Bytes, starts: Offsets, chosen: Codes, depth: int, wi
         for offset in range(start, start + width):
             key = (key << 8) | content[np.uint64(min(offset, last))]
         keys[i] = key
+
+
+@kernel
+def _start_with(content: Bytes, starts: Offsets, chosen: Codes, prefix: Bytes, found: BytesOut) -> None:
+    for i in range(chosen.size):
+        start = starts[chosen[i]]
+        found[i] = starts[chosen[i] + 1] - start > prefix.size and _equal(content, start, prefix, 0, prefix.size)
 
 
 @kernel

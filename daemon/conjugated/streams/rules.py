@@ -39,6 +39,7 @@ class Policy:
     auto_create: bool = True
     most_streams: int = 10_000_000
     most_labels: int = 100_000
+    has_alerts: bool = False
 
     def check_room(self, name: str, streams: int) -> None:
         if streams > self.most_streams:

@@ -1,6 +1,8 @@
 """All streams: their names, kinds and rows, and the records of what changed."""
 
+import secrets
 from collections.abc import Iterator
+from enum import IntFlag
 from itertools import compress
 from typing import Any
 
@@ -11,7 +13,7 @@ from conjugated_client.limits import NAME_RULE
 from conjugated_client.messages import Pattern
 
 from ..models.coding import groups
-from ..models.compiled import Codes, Rows
+from ..models.compiled import BytesOut, Codes, CodesOut, Rows, kernel
 from .columns import grown
 from .kinds import Kind, Sample
 from .names import NameIndex, Texts
@@ -31,6 +33,17 @@ def raw(column: Any) -> bytes:
     return memoryview(column.reshape(-1).view(np.uint8))  # type: ignore[return-value]
 
 
+class News(IntFlag):
+    """Each reader of changes has its own bit in a stream's byte."""
+
+    PUBLISH = 1
+    HISTORY = 2
+    LIVE = 4  # It took data that is not backfill.
+
+
+_CHANGED = int(News.PUBLISH | News.HISTORY)
+
+
 class Streams:
     """A stream is known by its name's number. Its kind is 0 if it does not exist."""
 
@@ -44,7 +57,9 @@ class Streams:
         self.table_of_kind = np.zeros(1, np.uint32)
         self.overrides: list[Override] = []
         self.count = 0
+        self.version = secrets.randbits(48)  # Changes whenever a stream comes, goes or changes its kind.
         self.garbage_bytes = 0
+        self._news, self._unread = np.zeros(1, np.uint8), 0
         self._kind_numbers: dict[bytes, int] = {}
         self._table_numbers: dict[bytes, int] = {}
         self._records: list[StreamRecord] = []
@@ -97,7 +112,7 @@ class Streams:
                 yield self.tables[number], streams[positions]
 
     def row_count(self, stream: int) -> int:
-        return self.table(stream).rows_of(self.first_row[stream : stream + 1])[0].size
+        return int(self.table(stream).row_counts(self.first_row[stream : stream + 1])[0])
 
     def read(self, stream: int) -> tuple[Rows, list[str]]:
         """A stream's rows, which may be a view of the table, and their labels."""
@@ -140,6 +155,7 @@ class Streams:
         if self.names.end > known:
             self.kind_of = grown(self.kind_of, known, self.names.end)
             self.first_row = grown(self.first_row, known, self.names.end)
+            self._news = grown(self._news, known, self.names.end)
             self._records.append(self._name_record(known, self.names.end))
         return streams
 
@@ -151,6 +167,8 @@ class Streams:
             self.count -= leaving.size
             self.garbage_bytes += rows.size * table.row_bytes + leaving.size * _STREAM_BYTES + _KIND_BYTES
         self.kind_of[streams] = kind
+        self.version += 1
+        self.flag(streams, _CHANGED)
         if kind:
             table = self.tables[int(self.table_of_kind[kind])]
             self.first_row[streams] = table.open(streams.size)
@@ -176,7 +194,20 @@ class Streams:
         """Says that rows changed, so that the next commit holds them."""
         table.mark(rows, owners)
         self.touch(table, owners, now)
+        self.flag(owners, _CHANGED)
         self._written.add(table)
+
+    def flag(self, streams: Codes, news: int) -> None:
+        _flag(self._news, streams, int(news))
+        self._unread |= int(news)
+
+    def take_news(self, news: News) -> Codes:
+        """The streams flagged since the last call, deleted ones included, in the order of their numbers."""
+        if not self._unread & news:
+            return np.empty(0, np.uint32)
+        self._unread &= ~int(news)
+        flagged = np.empty(self.names.end + 1, np.uint32)
+        return flagged[: _take_flagged(self._news[: self.names.end], int(news), flagged)]
 
     def override(self, record: Override) -> None:
         """Newer changes for a pattern replace older ones, so that repeating `configure` adds nothing."""
@@ -254,3 +285,19 @@ class Streams:
                 table.rows[rows] = np.frombuffer(record.rows).reshape(rows.size, -1)
                 self.touch(table, streams, np.frombuffer(record.touched))
         self._records.clear()
+
+
+@kernel
+def _flag(news: BytesOut, streams: Codes, bits: int) -> None:
+    for i in range(streams.size):
+        news[streams[i]] |= bits
+
+
+@kernel
+def _take_flagged(news: BytesOut, bit: int, flagged: CodesOut) -> int:
+    found = 0
+    for stream in range(news.size):
+        flagged[np.uint64(found)] = stream
+        found += (news[stream] & bit) != 0
+        news[stream] &= ~bit
+    return found

@@ -37,6 +37,9 @@ class Table:
         """All rows of the streams with these first rows, and the position in `firsts` of each one's owner."""
         return firsts, np.arange(firsts.size, dtype=np.uint32)
 
+    def row_counts(self, firsts: Codes) -> Codes:
+        return np.ones_like(firsts)
+
     def release(self, rows: Codes) -> None:
         self._changed[rows] = 0
 
@@ -83,8 +86,11 @@ class LabelTable(Table):
     def open(self, streams: int) -> Codes:
         return np.zeros(streams, np.uint32)
 
+    def row_counts(self, firsts: Codes) -> Codes:
+        return self._links[RANK::2][firsts]
+
     def rows_of(self, firsts: Codes) -> tuple[Codes, Codes]:
-        lengths = self._links[RANK::2][firsts]
+        lengths = self.row_counts(firsts)
         rows = np.empty(int(lengths.sum()), np.uint32)
         _follow_chains(self._links, firsts, rows)
         return rows, np.repeat(np.arange(firsts.size, dtype=np.uint32), lengths)

@@ -9,11 +9,13 @@ from conjugated_client import limits, messages
 from conjugated_client.errors import BadRequest, Refused, brief
 
 from ...streams.corrections import correct
+from ...streams.ingest import LIVE_SECONDS
 from ...streams.kinds import Kind
 from ...streams.merging import check_merge
 from ...streams.names import Texts
 from ...streams.parcels import absorb, extract
 from ...streams.rules import settle
+from ...streams.store import News
 from ...streams.summaries import parcel_of, parts_of
 from ..engine import Engine, Later, Right, operation
 from .managing import create_stream
@@ -61,7 +63,10 @@ def merge(engine: Engine, request: messages.Merge, now: float) -> None:
     check_merge(kind, name, streams.read(streams.find(name))[1] if held else [], parcel, engine.policy)
     if kind is not held:
         create_stream(engine, name, kind, now)
-    absorb(streams, np.array([streams.find(name)], np.uint32), parcel, now)
+    members = np.array([streams.find(name)], np.uint32)
+    absorb(streams, members, parcel, now)
+    if not memory.forgets or memory.newest(parcel.rows).max(initial=-np.inf) >= now - LIVE_SECONDS:
+        streams.flag(members, News.LIVE)
 
 
 def _kind_for(engine: Engine, name: str, summarised: Kind) -> Kind:

@@ -26,6 +26,8 @@ def status(engine: Engine, request: messages.Status, now: float) -> dict[str, An
         "sync": engine.config.sync,
         "streams": engine.streams.count,
         "producers": len(engine.state.producers),
+        "alerts_firing": len(engine.state.alerts.firing),
+        "alert_events": engine.state.alerts.last_number,
         **counters,
         **engine.about(),
     }

@@ -91,6 +91,13 @@ def _with_siblings_model(engine: Engine, chosen: Codes, changes: dict[str, Any])
     return {key: values.pop() for key, values in shared.items() if len(values) == 1 and None not in values} | changes
 
 
+def _emptied(engine: Engine, request: messages.Reset) -> Codes:
+    chosen = _chosen(engine, request)
+    if engine.monitor.changes:
+        engine.monitor.changes.forget(engine.streams.names.texts.take(chosen).tolist())
+    return chosen
+
+
 def _chosen(engine: Engine, request: messages.Reset) -> Codes:
     if request.stream is not None and request.pattern is None:
         return engine.streams.select([request.stream] if isinstance(request.stream, str) else request.stream)
@@ -102,7 +109,7 @@ def _chosen(engine: Engine, request: messages.Reset) -> Codes:
 @operation(Right.ADMIN)
 def reset(engine: Engine, request: messages.Reset, now: float) -> int:
     """Empties streams and keeps their settings. Gives how many."""
-    chosen = _chosen(engine, request)
+    chosen = _emptied(engine, request)
     for kind, positions in groups(engine.streams.kind_of[chosen]):
         engine.streams.assign(chosen[positions], kind, now)
     return chosen.size
@@ -111,6 +118,6 @@ def reset(engine: Engine, request: messages.Reset, now: float) -> int:
 @operation(Right.ADMIN)
 def delete(engine: Engine, request: messages.Delete, now: float) -> int:
     """Removes streams. Gives how many."""
-    chosen = _chosen(engine, request)
+    chosen = _emptied(engine, request)
     engine.streams.assign(chosen, 0, now)
     return chosen.size

@@ -18,6 +18,7 @@ def observe_many(engine: Engine, request: messages.ObserveMany, now: float) -> R
     """Applies a batch. A bad observation is refused alone, and listed in the result."""
     names, observations = read_batch(request, now)
     ingest(engine.streams, engine.policy, names, observations, now)
+    engine.monitor.observed(engine.policy, names, observations, now)
     refused = [Refusals(*group) for group in observations.verdicts.grouped()]
     accepted = len(observations) - sum(len(group.positions) for group in refused)
     engine.counters.observations += accepted

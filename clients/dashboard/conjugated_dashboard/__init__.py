@@ -1,0 +1,1 @@
+"""The dashboard: plain files, which the daemon serves as they are."""

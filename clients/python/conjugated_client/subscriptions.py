@@ -1,0 +1,155 @@
+"""Following streams. The steps do no waiting of their own, so the blocking and the asyncio client share them."""
+
+import fnmatch
+import os
+import re
+import time
+from collections.abc import Generator
+from typing import Any, NamedTuple
+
+import msgspec
+import zmq
+
+from . import messages
+from .calls import giving
+from .errors import Unavailable
+from .link import Link, Target
+from .results import Alert, Estimate
+
+ALERTS_ONLY = b"\0"  # A prefix that starts so gets no estimates.
+SILENCE_SECONDS = 5.0
+_PAGE = 500
+
+
+class Published(msgspec.Struct):
+    numbers: dict[str, int]
+    time: float
+    stream: str | None = None
+    estimate: Estimate | None = None
+    alert: Alert | None = None
+
+
+class _Current(msgspec.Struct):
+    time: float
+    estimates: list[Estimate]
+
+
+class AlertState(msgspec.Struct):
+    firing: list[Alert]
+    recent: list[Alert]
+    last_number: int
+
+
+class Ask(NamedTuple):
+    request: messages.Request
+    read: Any
+
+
+class Wait(NamedTuple):
+    """For up to a tenth of a second, until the socket has a message."""
+
+    socket: Any
+
+
+# What the steps yield is an `Ask`, whose result is sent back, a `Wait`, or an item for the caller.
+Steps = Generator[Any, Any, None]
+_published, _current, _anything = giving(Published), giving(_Current), giving(Any)
+alert_state = giving(AlertState)
+
+
+class Follower:
+    """Yields the current state, and then changes. After a gap in the numbers, it reads the state again."""
+
+    def __init__(self, target: Target, pattern: str | list[str], timeout: float, start: bytes = b"") -> None:
+        self._target, self._pattern, self._timeout = target, pattern, timeout
+        glob = isinstance(pattern, str)
+        shared = re.split(r"[*?[]", pattern)[0] if isinstance(pattern, str) else os.path.commonprefix(pattern)  # noqa: RUF071 (names are no paths)
+        self._prefix = start.decode() + shared
+        self._wants = re.compile(fnmatch.translate(str(pattern))).match if glob else set(pattern).__contains__
+
+    def catch_up(self) -> Steps:
+        raise NotImplementedError
+
+    def take(self, message: Published) -> Steps:
+        raise NotImplementedError
+
+    def steps(self) -> Steps:
+        heard = time.monotonic()
+        while True:
+            status = yield Ask(messages.Status(), _anything)
+            link = Link(self._target, zmq.SUB, self._target.beside(status["endpoints"]["updates"]))
+            try:
+                link.socket.subscribe(self._prefix)
+                if (yield from self._follow(link)):
+                    heard = time.monotonic()
+                self._target.check_accepted()
+            finally:
+                link.close()
+            if time.monotonic() > heard + self._timeout:
+                raise Unavailable(
+                    f"the daemon at {self._target.endpoint} answers, but publishes nothing to this client"
+                )
+
+    def _follow(self, link: Link) -> Generator[Any, Any, bool]:
+        """Until the connection ends. Gives whether anything came over it."""
+        last, waits = None, 0
+        while waits < 10 * SILENCE_SECONDS:
+            if not link.socket.poll(0):
+                yield Wait(link.socket)
+                link.update()
+                waits += 1
+                if link.ended:
+                    break
+                continue
+            message, waits = _published(link.socket.recv_multipart()[-1]), 0
+            if (number := message.numbers.get(self._prefix)) is None:
+                continue
+            is_news = message.stream is not None or message.alert is not None
+            if last is None or number != last + is_news:
+                yield from self.catch_up()
+            elif is_news:
+                yield from self.take(message)
+            last = number
+        return last is not None
+
+
+class EstimateFollower(Follower):
+    def catch_up(self) -> Steps:
+        names = self._pattern
+        if isinstance(names, str):
+            names = (yield Ask(messages.Table(names, []), _anything))["stream"]
+        self._read_times: dict[str, float] = {}
+        for start in range(0, len(names), _PAGE):
+            yield from self._read(names[start : start + _PAGE])
+
+    def _read(self, names: list[str]) -> Steps:
+        current = yield Ask(messages.QueryMany(names), _current)
+        self._read_times |= dict.fromkeys(names, current.time)
+        yield from current.estimates
+
+    def take(self, message: Published) -> Steps:
+        name = message.stream
+        # Messages that were on their way while the state was read are older than it.
+        if name is not None and self._wants(name) and not 0 < self._read_times.get(name, 0) - message.time < 3600:
+            yield from self._read([name]) if message.estimate is None else [message.estimate]
+
+
+class AlertFollower(Follower):
+    def __init__(self, target: Target, pattern: str | list[str], timeout: float) -> None:
+        super().__init__(target, pattern, timeout, ALERTS_ONLY)
+        self._last: int | None = None
+
+    def catch_up(self) -> Steps:
+        state: AlertState = yield Ask(messages.Alerts(), alert_state)
+        last = self._last if self._last is not None and self._last <= state.last_number else None
+        missed = {event.number: event for event in state.firing + state.recent * (last is not None)}
+        self._last = state.last_number
+        yield from (
+            missed[number] for number in sorted(missed) if number > (last or 0) and self._wants(missed[number].stream)
+        )
+
+    def take(self, message: Published) -> Steps:
+        if message.alert is not None and message.alert.number > (self._last or 0):
+            self._last = message.alert.number
+            if self._wants(message.alert.stream):
+                yield message.alert

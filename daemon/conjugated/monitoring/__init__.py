@@ -1,0 +1,1 @@
+"""Watching streams: alerts, changes, and a short history."""

@@ -1,0 +1,135 @@
+"""Deciding which alerts fire and clear."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from conjugated_client.errors import Refused
+
+from ..models.compiled import Codes
+from ..models.statistic import WEIGHT
+from ..storage.alerts import Alerts
+from ..streams.columns import grown
+from ..streams.kinds import Kind, Sample
+from ..streams.names import Texts
+from ..streams.parcels import Parcel, extract
+from ..streams.patterns import Glob
+from ..streams.store import News, Streams
+from .rules import AlertRule, Quantile, Threshold
+
+MOST_FIRING = 10_000
+
+
+class Verdict(NamedTuple):
+    """An alert's new state for one stream, or why it cannot have one."""
+
+    name: str
+    stream: str
+    state: str
+    value: float | None
+    message: str
+
+
+class Watch:
+    def __init__(self, rules: Sequence[AlertRule], streams: Streams, now: float) -> None:
+        self._rules = {rule.name: (rule, Glob(rule.match), rule.condition()) for rule in rules}
+        self._streams = streams
+        # When live data last came, if any rule asks. What was there at the start counts as heard then.
+        minds_silence = any(isinstance(condition, float) for _, _, condition in self._rules.values())
+        self._heard = np.where(streams.kind_of[: streams.names.end] > 0, now, 0.0) if minds_silence else None
+
+    def plan(self, streams: Streams, alerts: Alerts, now: float) -> Callable[[], list[Verdict]] | None:
+        """Copies what must be judged: streams that took live data, and those whose alerts are firing."""
+        if not self._rules and not alerts.firing:
+            return None
+        live = self._live(streams, now)
+        live_names, verdicts, firing = streams.names.texts.take(live), [], dict[str, list[str]]()
+        for name, stream in alerts.firing:
+            firing.setdefault(name, []).append(stream)
+        jobs: list[tuple[AlertRule, Threshold, Parcel, Any]] = []
+        for name in firing.keys() | self._rules.keys():
+            names = Texts.of(firing.get(name, []))
+            held = streams.names.find(names)
+            rule, glob, condition = self._rules.get(name, (None, None, None))
+            gone = (streams.kind_of[held] == 0) | (~glob.matches(names) if glob else True)
+            verdicts += [
+                Verdict(name, stream, "cleared", None, "the stream or its rule is gone")
+                for stream in names.take(np.flatnonzero(gone).astype(np.uint32)).tolist()
+            ]
+            if rule and glob and isinstance(condition, Threshold):
+                chosen = np.union1d(live[glob.matches(live_names)], held[~gone])
+                was_firing = np.isin(chosen, held)
+                jobs += [
+                    (rule, condition, parcel, was_firing[positions]) for parcel, positions in extract(streams, chosen)
+                ]
+            elif rule and glob and isinstance(condition, float):
+                verdicts += self._judge_silence(rule, glob, condition, held[~gone], live, now)
+        if not jobs and not verdicts:
+            return None
+        return lambda: verdicts + [verdict for job in jobs for verdict in _judge(*job, now)]
+
+    def _live(self, streams: Streams, now: float) -> Codes:
+        if streams is not self._streams:  # A compaction gave every stream another number.
+            renumbered = streams.names.find(self._streams.names.texts)
+            streams.flag(renumbered[self._streams.take_news(News.LIVE)], News.LIVE)
+            if self._heard is not None:
+                size = min(self._heard.size, renumbered.size)
+                heard, self._heard = self._heard[:size], np.zeros(streams.names.end)
+                self._heard[renumbered[:size]] = heard
+            self._streams = streams
+        live = streams.take_news(News.LIVE)
+        if self._heard is not None:
+            self._heard = grown(self._heard, self._heard.size, streams.names.end)
+            self._heard[live] = now
+        return live[streams.kind_of[live] > 0]
+
+    def _judge_silence(
+        self, rule: AlertRule, glob: Glob, seconds: float, firing: Codes, live: Codes, now: float
+    ) -> Iterator[Verdict]:
+        assert self._heard is not None
+        texts, heard = self._streams.names.texts, self._heard[: self._streams.names.end]
+        for stream in texts.take(np.intersect1d(firing, live)).tolist():
+            yield Verdict(rule.name, stream, "cleared", 0.0, rule.when)
+        # Only those that fell silent lately, so that long-dead streams cost nothing.
+        quiet = np.flatnonzero((heard > max(now - seconds - 60, 0)) & (heard < now - seconds)).astype(np.uint32)
+        quiet = np.setdiff1d(quiet[self._streams.kind_of[quiet] > 0], firing)
+        for number in quiet[glob.matches(texts.take(quiet))][:MOST_FIRING].tolist():
+            yield Verdict(rule.name, texts.text(number), "firing", now - float(heard[number]), rule.when)
+
+
+def _judge(rule: AlertRule, threshold: Threshold, parcel: Parcel, was_firing: Any, now: float) -> Iterator[Verdict]:
+    kind, (figure, side, fire, clear) = parcel.kind, threshold
+    many = kind.model.vectorised and not (isinstance(figure, Quantile) and kind.model.discrete)
+    samples = [Sample(kind, parcel.cells_at(None, now))] if many else parcel.samples(None, now)
+    values, supported = np.full(was_firing.size, np.nan), np.zeros(was_firing.size, bool)
+    plain_kind = _with_default_prior(kind)
+    for position, sample in enumerate(samples):
+        place = slice(None) if many else position
+        sample = sample if isinstance(figure, Quantile) else sample.with_labels([figure.parameter])
+        try:
+            value, agrees = figure.measure(sample)
+            unaided = figure.measure(sample._replace(kind=plain_kind))[0]
+        except (Refused, KeyError) as error:
+            yield Verdict(rule.name, parcel.names.text(position), "unsuited", None, str(error))
+            break
+        values[place] = np.where(kind.model.improper(sample.posterior), np.nan, value)
+        supported[place] = rule.trust_prior or agrees & (sample.weight >= rule.min_weight) & (
+            side * (unaided - fire) > 0
+        )
+    fires = ~was_firing & supported & (side * (values - fire) > 0)
+    # Once forgetting or a reset has left little data, a prior must not keep an alert up either.
+    weights = np.bincount(parcel.owners, parcel.cells_at(None, now)[:, WEIGHT], was_firing.size)
+    clears = was_firing & (~(side * (values - clear) > 0) | ((weights < rule.min_weight / 2) & (not rule.trust_prior)))
+    for position in np.flatnonzero(fires | clears)[: 2 * MOST_FIRING].tolist():
+        known = float(values[position]) if np.isfinite(values[position]) else None
+        yield Verdict(
+            rule.name, parcel.names.text(position), "firing" if fires[position] else "cleared", known, rule.when
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _with_default_prior(kind: Kind) -> Kind:
+    return Kind(msgspec.structs.replace(kind.settings, prior=None)) if kind.model.statistic.mergeable else kind

@@ -1,0 +1,105 @@
+"""Noticing that a stream's level has changed, with river's detectors on standardised values."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..models.coding import groups
+from ..models.observations import Observations
+from ..streams.ingest import screen
+from ..streams.names import Texts
+from ..streams.patterns import Glob
+from ..streams.store import Streams
+from .rules import ChangeRule
+
+MOST_WATCHED = 10_000
+WARM_UP, FARTHEST = 30, 4.0  # Values, and standard deviations: no lone outlier should pass for a change.
+
+
+def _makers() -> dict[str, Callable[[], Any]]:
+    from river import drift  # A second to import.
+
+    # Below alpha = 1, Page-Hinkley's sums lose their drift on a long stream, and noise sets it off.
+    return {
+        "page_hinkley": lambda: drift.PageHinkley(min_instances=1, delta=0.5, threshold=15, alpha=1),
+        "adwin": lambda: drift.ADWIN(delta=0.002, clock=8),
+    }
+
+
+class Detector:
+    """Standardises by the mean and deviation since the last change, so that units make no difference."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+        self._inner, self._size, self._mean, self._squares = make(), 0, 0.0, 0.0
+
+    def changes(self, values: list[float]) -> Iterator[int]:
+        """The positions at which it notices one."""
+        inner, size, mean, squares = self._inner, self._size, self._mean, self._squares
+        for position, value in enumerate(values):
+            gap = value - mean
+            if size >= WARM_UP:
+                deviation = math.sqrt(squares / (size - 1))
+                score = gap / deviation if deviation else math.copysign(FARTHEST, gap) if gap else 0.0
+                if abs(score) > FARTHEST:
+                    score = math.copysign(FARTHEST, gap)
+                    gap = score * deviation
+                inner.update(score)
+                if inner.drift_detected:
+                    yield position
+                    inner, size, mean, squares, gap = self._make(), 0, 0.0, 0.0, value
+            elif size == WARM_UP - 1:  # The detector must know the level that the warm-up had.
+                for _ in range(WARM_UP):
+                    inner.update(0.0)
+            size += 1
+            mean += gap / size
+            squares += gap * gap * (size - 1) / size
+        self._inner, self._size, self._mean, self._squares = inner, size, mean, squares
+
+
+class Change(NamedTuple):
+    rule: ChangeRule
+    stream: str
+    value: float
+    time: float
+    since: Observations  # The stream's observations in this batch, from the one that revealed it.
+
+
+class Changes:
+    def __init__(self, rules: Sequence[ChangeRule]) -> None:
+        self._rules = [(rule, Glob(rule.match)) for rule in rules]
+        self._makers = _makers() if rules else {}
+        self._detectors: dict[str, Detector] = {}  # The longest idle comes first.
+
+    def forget(self, names: list[str]) -> None:
+        for name in names:
+            self._detectors.pop(name, None)
+
+    def detect(self, streams: Streams, names: Texts, observations: Observations) -> Iterator[Change]:
+        """In a batch that has been applied. A stream follows the first rule that matches it."""
+        rule_of = np.full(names.size, -1)
+        for position, (_, glob) in reversed(list(enumerate(self._rules))):
+            rule_of[glob.matches(names)] = position
+        numbers, accepted = streams.names.find(names), observations.accepted()
+        part = observations if accepted is None else observations.take(accepted)
+        part = part.take(np.flatnonzero(rule_of.take(part.codes) >= 0))
+        for table, chosen in groups(streams.table_of_kind[streams.kind_of[numbers.take(part.codes)]]):
+            model = streams.tables[table].kind.model
+            if not model.vectorised:
+                continue
+            alike, encoded = screen(model, part.take(chosen))
+            levels = encoded.values / encoded.sizes if encoded.sizes.size else encoded.values
+            counted = np.flatnonzero(np.isfinite(levels) & (True if alike.weights is None else alike.weights > 0))
+            for _, own in groups(numbers.take(alike.codes[counted])):
+                own, code = counted[own], alike.codes[counted[own[0]]]
+                rule, name = self._rules[rule_of[code]][0], names.text(code)
+                self._detectors[name] = detector = self._detectors.pop(name, None) or Detector(
+                    self._makers[rule.detector]
+                )
+                if len(self._detectors) > MOST_WATCHED:
+                    del self._detectors[next(iter(self._detectors))]
+                for position in list(detector.changes(levels[own].tolist())):
+                    since = alike.take(own[position:])
+                    yield Change(rule, name, float(since.values[0]), float(np.ravel(since.times)[0]), since)

@@ -1,0 +1,121 @@
+"""Recent states of some streams, within a memory budget, so that a chart is not empty when it is opened."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..inference.headlines import figures, leading, listed
+from ..models.compiled import Rows
+from ..streams.kinds import Kind, Sample
+from ..streams.names import Texts
+from ..streams.parcels import extract
+from ..streams.store import News, Streams
+
+POINTS = 180
+_POINT_OVERHEAD_BYTES, _LARGEST_STATE_BYTES = 100, 8192
+
+
+@dataclass(slots=True)
+class Track:
+    kind: Kind
+    reserved_bytes: int = 0
+    labels: list[str] = field(default_factory=list)  # Oldest first, so that an earlier state has a prefix of them.
+    times: list[float] = field(default_factory=list)
+    states: list[bytes] = field(default_factory=list)
+
+    def add(self, time: float, state: bytes) -> None:
+        if len(self.times) == POINTS:  # The older half is thinned, so the span grows and the cost does not.
+            del self.times[1 : POINTS // 2 : 2], self.states[1 : POINTS // 2 : 2]
+        self.times.append(time)
+        self.states.append(state)
+
+
+class History:
+    def __init__(self, budget_bytes: int) -> None:
+        self._free_bytes = budget_bytes
+        self._tracks: dict[str, Track] = {}  # The one that was looked at longest ago comes first.
+        self._names: Texts | None = None
+
+    def record(self, streams: Streams, now: float) -> None:
+        """Adds a point for each tracked stream that changed, and tracks more streams while there is room."""
+        changed = streams.take_news(News.HISTORY)
+        if not changed.size:
+            return
+        self._names = self._names or Texts.of(list(self._tracks))
+        tracked = streams.names.find(self._names)
+        for name in self._names.take(np.flatnonzero(streams.kind_of[tracked] == 0).astype(np.uint32)).tolist():
+            self._drop(name)
+        among = changed.take(np.searchsorted(changed, tracked), mode="clip") == tracked
+        newcomers = changed[: len(tracked) + self._free_bytes // (POINTS * _POINT_OVERHEAD_BYTES)]
+        chosen = np.union1d(
+            tracked[among], newcomers if self._free_bytes > 4 * POINTS * _POINT_OVERHEAD_BYTES else tracked[:0]
+        )
+        self._add(streams, chosen[streams.kind_of[chosen] > 0], now, evict=False)
+
+    def look_at(self, streams: Streams, name: str, now: float) -> Track:
+        """A copy of the stream's track, up to now. From here on it is tracked, at the cost of another if need be."""
+        stream = streams.find(name)
+        if name in self._tracks:
+            self._tracks[name] = self._tracks.pop(name)
+        held = self._tracks.get(name)
+        if held is None or now - held.times[-1] >= 0.9 or held.kind is not streams.kind(stream):
+            self._add(streams, np.array([stream], np.uint32), now, evict=True)
+        track = self._tracks.get(name) or Track(streams.kind(stream))
+        return Track(track.kind, 0, track.labels, list(track.times), list(track.states))
+
+    def _add(self, streams: Streams, chosen: Any, now: float, evict: bool) -> None:
+        small = [
+            members[
+                table.row_counts(streams.first_row[members])
+                <= _LARGEST_STATE_BYTES // (8 * table.kind.memory.cell_width)
+            ]
+            for table, members in streams.by_table(chosen)
+        ]
+        for parcel, _ in extract(streams, np.concatenate([chosen[:0], *small])):
+            cells, labels = parcel.cells_at(None, now), parcel.labels.tolist()
+            starts = np.searchsorted(parcel.owners, np.arange(parcel.names.size + 1)).tolist()
+            for name, start, end in zip(parcel.names.tolist(), starts, starts[1:], strict=False):
+                self._add_point(name, parcel.kind, cells[start:end][::-1], labels[start:end][::-1], now, evict)
+
+    def _add_point(self, name: str, kind: Kind, cells: Rows, labels: list[str], now: float, evict: bool) -> None:
+        track, needed = self._tracks.get(name), POINTS * (cells.nbytes + _POINT_OVERHEAD_BYTES) + sum(map(len, labels))
+        if track is not None and (
+            track.kind.table_key != kind.table_key or track.labels != labels[: len(track.labels)]
+        ):
+            self._drop(name)
+            track = None
+        if track is None or needed > track.reserved_bytes:
+            self._drop(name)
+            while evict and needed > self._free_bytes and self._tracks:
+                self._drop(next(iter(self._tracks)))
+            if needed > self._free_bytes:
+                return
+            self._tracks[name] = track = track or Track(kind)
+            self._free_bytes, track.reserved_bytes = self._free_bytes - needed, needed
+        track.kind, track.labels = kind, labels
+        track.add(now, cells.tobytes())
+
+    def _drop(self, name: str) -> None:
+        if name in self._tracks:
+            self._free_bytes += self._tracks.pop(name).reserved_bytes
+        self._names = None
+
+
+def chart(track: Track, parameter: str | None, level: float) -> dict[str, Any]:
+    """One parameter's figures at each time, under the stream's present prior."""
+    kind, width = track.kind, track.kind.memory.cell_width
+    states = [np.frombuffer(state).reshape(-1, width) for state in track.states]
+    samples = [kind.sample(cells, track.labels[: len(cells)]) for cells in states]
+    if samples and parameter is None:
+        parameter = next(iter(leading(samples[-1], samples[-1].posterior, 1)), None)
+    columns: dict[str, list[float | None]] = {key: [] for key in ("mle", "map", "mean", "low", "high")}
+    many = kind.model.vectorised and bool(states)
+    stride = 1 if many else len(samples) // 60 + 1  # Each of these is a separate computation.
+    for sample in [Sample(kind, np.concatenate(states))] if many else samples[::-stride][::-1]:
+        posterior = sample.posterior
+        marginal = {name: each for name, each in leading(sample, posterior, 1 << 30).items() if name == parameter}
+        found = figures(sample, marginal, posterior, level).get(parameter or "", {})
+        for key, column in columns.items():
+            column += listed(found.get(key, np.nan), len(states) if many else 1)
+    return {"parameter": parameter, "time": track.times[::-stride][::-1], **columns}

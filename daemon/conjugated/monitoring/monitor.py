@@ -1,0 +1,83 @@
+"""Runs the watching, and turns what it finds into events."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from conjugated_client.results import Alert
+
+from ..logs import Tally
+from ..models.observations import Observations
+from ..storage.state import State
+from ..streams.ingest import LIVE_SECONDS, ingest
+from ..streams.names import Texts
+from ..streams.rules import Policy
+from .alerts import MOST_FIRING, Verdict, Watch
+from .changes import Changes
+from .history import History
+from .rules import AlertRule, ChangeRule
+
+ALERT_SECONDS, HISTORY_SECONDS = 0.4, 1.0
+RunSlowly = Callable[[Callable[[], Any], Callable[[Any], None]], None]
+
+
+class Monitor:
+    def __init__(
+        self, state: State, alerts: Sequence[AlertRule], changes: Sequence[ChangeRule], history_bytes: int, now: float
+    ) -> None:
+        self.history, self.changes = History(history_bytes), Changes(changes) if changes else None
+        self.unpublished: list[Alert] = []
+        self._state, self._watch = state, Watch(alerts, state.streams, now)
+        self._alerts_due = self._history_due = now
+        self._judging = False
+        self._events, self._faults = Tally("alert", logging.INFO), Tally("alert_not_evaluated")
+
+    def tick(self, now: float, run_slowly: RunSlowly) -> None:
+        if abs(now - self._history_due) >= HISTORY_SECONDS:
+            self._history_due = now
+            self.history.record(self._state.streams, now)
+        if abs(now - self._alerts_due) >= ALERT_SECONDS and not self._judging:
+            self._alerts_due = now
+            if judge := self._watch.plan(self._state.streams, self._state.alerts, now):
+                self._judging = True
+                run_slowly(lambda: self._safely(judge), lambda verdicts: self._announce(verdicts, now))
+
+    def _safely(self, judge: Callable[[], list[Verdict]]) -> list[Verdict]:
+        try:
+            return judge()
+        except Exception as error:
+            return [Verdict("", "", "unsuited", None, repr(error))]
+
+    def _announce(self, verdicts: list[Verdict], now: float) -> None:
+        self._judging = False
+        for name, stream, state, value, message in verdicts:
+            if state == "firing" and len(self._state.alerts.firing) >= MOST_FIRING:
+                state, message = "unsuited", f"the limit of {MOST_FIRING} alerts are firing"
+            if state == "unsuited":
+                self._faults.add(1, now, alert=name, stream=stream, cause=message)
+            else:
+                self._happen(Verdict(name, stream, state, value, message), now)
+
+    def _happen(self, verdict: Verdict, now: float) -> None:
+        event = Alert(self._state.alerts.last_number + 1, now, *verdict)
+        self._state.alerts.record(event)
+        self.unpublished.append(event)
+        self._events.add(1, now, alert=event.name, stream=event.stream, state=event.state, value=event.value)
+
+    def observed(self, policy: Policy, names: Texts, observations: Observations, now: float) -> None:
+        """After a batch was applied, and before its commit."""
+        streams = self._state.streams
+        found = list(self.changes.detect(streams, names, observations)) if self.changes else []
+        for change in found:
+            if change.rule.alert and change.time >= now - LIVE_SECONDS:
+                message = (
+                    f"{change.rule.detector} noticed a change" + "; the stream starts afresh" * change.rule.restart
+                )
+                self._happen(Verdict(change.rule.name, change.stream, "changed", change.value, message), now)
+        for name, change in {change.stream: change for change in found if change.rule.restart}.items():
+            stream = streams.find(name)
+            streams.assign(np.array([stream], np.uint32), int(streams.kind_of[stream]), now)
+            change.since.codes = np.zeros_like(change.since.codes)
+            ingest(streams, policy, Texts.of([name]), change.since, now)

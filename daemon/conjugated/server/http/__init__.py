@@ -1,0 +1,1 @@
+"""The same operations as JSON, with the dashboard and the metrics."""

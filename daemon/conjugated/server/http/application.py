@@ -1,0 +1,125 @@
+"""The routes."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from importlib import resources
+from typing import Any
+
+import msgspec
+from prometheus_client import generate_latest
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from conjugated_client import limits
+from conjugated_client.errors import BadRequest, ConjugatedError, OverLimit, brief, from_wire
+
+from ...config import Config
+from ..engine import Right
+from .guard import Guard, NeedsToken
+from .metrics import Readings
+from .openapi import EXPOSED, description
+
+Ask = Callable[[bytes, Right], Awaitable[bytes]]
+_STATUS = {
+    "bad_request": 400,
+    "forbidden": 403,
+    "unknown_stream": 404,
+    "unknown_producer": 409,
+    "over_limit": 413,
+    "refused": 422,
+    "unavailable": 503,
+}
+_HEADERS = {
+    "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "cross-origin-resource-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",
+}
+
+
+def _json(content: Any, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(content), status, media_type="application/json")
+
+
+async def _failure(request: Request, error: Any) -> Response:
+    status = 401 if isinstance(error, NeedsToken) else _STATUS.get(error.code, 500)
+    response = _json({"ok": False, "error": {"code": error.code, "message": str(error)}}, status)
+    if status == 401:
+        response.headers["www-authenticate"] = "Bearer"
+    return response
+
+
+async def _fields(request: Request) -> dict[str, Any]:
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limits.HEADER_BYTES:
+                raise OverLimit(f"the body is over the limit of {limits.HEADER_BYTES} bytes")
+        return msgspec.json.decode(body or b"{}", type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError, ClientDisconnect) as error:
+        raise BadRequest(f"the body must be a JSON object: {error}") from None
+
+
+def application(config: Config, ask: Ask) -> ASGIApp:
+    guard, described = Guard(config), functools.cache(description)
+
+    async def reply_to(fields: dict[str, Any], right: Right) -> Any:
+        try:
+            header = msgspec.msgpack.encode(fields)
+        except OverflowError:
+            raise BadRequest("an integer is beyond 64 bits: write it as a float") from None
+        return msgspec.msgpack.decode(await ask(header, right))
+
+    async def result_of(op: str, **fields: Any) -> Any:
+        reply = await reply_to({"op": op, **fields}, Right.READ)
+        if not reply["ok"]:
+            raise from_wire(**reply["error"])
+        return reply["result"]
+
+    async def operate(request: Request) -> Response:
+        right, op = guard.right(request.headers), request.path_params["op"]
+        if op not in EXPOSED:
+            raise BadRequest(f"op must be one of {', '.join(sorted(EXPOSED))}; got {brief(op)}")
+        reply = await reply_to({**await _fields(request), "op": op}, right)
+        # A browser logs every other status as an error, though to a dashboard a refusal is just an answer.
+        as_success = reply["ok"] or request.headers.get("prefer") == "status=200"
+        return _json(reply, 200 if as_success else _STATUS.get(reply["error"]["code"], 500))
+
+    async def metrics(request: Request) -> Response:
+        guard.right(request.headers)
+        shown = config.metrics
+        overview = await result_of("overview", pattern=shown.match, limit=shown.streams, level=shown.level)
+        readings = Readings(await result_of("status"), await result_of("alerts"), overview)
+        return Response(generate_latest(readings), media_type="text/plain; version=0.0.4; charset=utf-8")
+
+    async def health(request: Request) -> Response:
+        healthy = (await result_of("status"))["healthy"]
+        return _json({"ok": healthy}, 200 if healthy else 503)
+
+    async def openapi(request: Request) -> Response:
+        return _json(described())
+
+    routes = [
+        Route("/v1/{op}", operate, methods=["POST"]),
+        Route("/metrics", metrics),
+        Route("/healthz", health),
+        Route("/openapi.json", openapi),
+        Mount("/", StaticFiles(directory=str(resources.files("conjugated_dashboard") / "static"), html=True)),
+    ]
+    inner = Starlette(routes=routes, exception_handlers={ConjugatedError: _failure})
+
+    async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        await inner(scope, receive, send_with)
+
+    return with_headers
