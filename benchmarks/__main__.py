@@ -6,10 +6,10 @@ import sys
 
 import click
 
-from . import inference, ingest, models, queries, scale, watchers
+from . import feeding, inference, ingest, models, queries, scale, watchers
 from .measure import BENCHMARKS, Row
 
-__all__ = ["inference", "ingest", "models", "queries", "scale", "watchers"]
+__all__ = ["feeding", "inference", "ingest", "models", "queries", "scale", "watchers"]
 
 
 def report(runs: tuple[Row, ...]) -> bool:

@@ -1,5 +1,6 @@
 """Observations in, timed up to the acknowledgement."""
 
+import asyncio
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import zmq
 
-from conjugated_client import Client
+from conjugated_client import AsyncClient, Client
 
 from . import servers
 from .measure import Row, benchmark, check, generator, millions_a_second, stream_codes, stream_names
@@ -59,6 +60,22 @@ def _observe_each(client: Client, names: list[str], values: list[float]) -> None
     client.flush()
 
 
+def _await_each(endpoint: str, names: list[str], values: list[float]) -> None:
+    async def send() -> None:
+        async with AsyncClient(endpoint) as client:
+            observe = client.observe
+            for name, value in zip(names, values, strict=True):
+                await observe(name, value)
+
+    asyncio.run(send())
+
+
+def _observe_in_tens(client: Client, names: list[str], values: list[float]) -> None:
+    for start in range(0, len(values), 10):
+        client.observe_many(names[start], values[start : start + 10])
+    client.flush()
+
+
 def _push_each(client: Client, push: Any, names: list[str], values: list[float]) -> None:
     expected, deadline = client.status()["observations"] + len(values), time.monotonic() + 60
     push_each(push, names, values)
@@ -82,5 +99,11 @@ def single_values() -> Iterator[Row]:
             if not position:
                 pushed = millions_a_second(len(values), partial(_push_each, client, push, names, values))
                 yield Row(f"PUSH a value, {shape}", "M/s", pushed, "river daemon", by_river, at_least=1)
+                awaited = millions_a_second(len(values), partial(_await_each, client.endpoint, names, values))
+                yield Row(f"`await observe` a value, {shape}", "M/s", awaited, "river daemon", by_river, at_least=2)
+                in_tens = millions_a_second(200_000, partial(_observe_in_tens, client, names, values[:200_000]))
+                yield Row(
+                    f"`observe_many` of ten values, {shape}", "M/s", in_tens, "river daemon", by_river, at_least=2
+                )
                 listed = rate_of_many(client, names, values)
                 yield Row(f"lists of names and values, {shape}", "M/s", listed, "river daemon", by_river, at_least=2)

@@ -57,6 +57,19 @@ class History(Section):
     megabytes: Annotated[int, msgspec.Meta(ge=0, le=1 << 20)] = 16
 
 
+class StatsdRule(Section):
+    match: str
+    stream: str = "{name}"
+    each: bool = False
+
+
+class Statsd(Section):
+    endpoint: Annotated[str, msgspec.Meta(pattern="^udp://")] | None = None
+    seconds: Annotated[float, msgspec.Meta(ge=0.5)] = 1.0
+    gauge_steps: bool = True
+    rules: list[StatsdRule] = []
+
+
 class Security(Section):
     key: str | None = None
     clients: str | None = None
@@ -81,6 +94,7 @@ class Config(Section):
     http: Http = msgspec.field(default_factory=Http)
     metrics: Metrics = msgspec.field(default_factory=Metrics)
     history: History = msgspec.field(default_factory=History)
+    statsd: Statsd = msgspec.field(default_factory=Statsd)
     streams: list[Rule] = []
     alerts: list[AlertRule] = []
     changes: list[ChangeRule] = []
@@ -148,6 +162,10 @@ def _check(config: Config) -> None:
                 raise SettingsError(f"{key}[{position}] (match = {rule.match!r}): {error}") from None
     if len({rule.name for rule in config.alerts}) < len(config.alerts):
         raise SettingsError("alerts: each needs a name of its own")
+    if config.statsd.endpoint and not (is_local(config.statsd.endpoint) or config.insecure):
+        raise SettingsError(
+            "statsd.endpoint can be reached from other machines, and StatsD has no keys: pass --insecure"
+        )
     if not config.endpoint("http").startswith("tcp://"):
         raise SettingsError(f"endpoints.http must be tcp://HOST:PORT; got {config.endpoints.http!r}")
     if bool(config.security.key) != bool(config.security.clients):

@@ -87,10 +87,10 @@ def test_a_long_outage_costs_a_running_producer_nothing_that_fits_its_buffer(dae
         assert (client.query("x").count, client.dropped) == (sent, 0)
 
 
-def test_a_gunicorn_application_keeps_answering_and_accounts_for_every_observation(daemons, soak):
+def test_a_gunicorn_application_keeps_answering_and_accounts_for_every_observation(daemons, soak, flavour):
     daemon, port = daemons().start(), free_ports(1)
     command = [sys.executable, "-m", "gunicorn", "--preload", "-w2", f"-b127.0.0.1:{port}", "--no-control-socket"]
-    environment = {**os.environ, "CONJUGATED_ENDPOINT": daemon.endpoint}
+    environment = {**os.environ, "CONJUGATED_ENDPOINT": daemon.endpoint, "FLAVOUR": flavour}
     dropped = {}
 
     def request(path):

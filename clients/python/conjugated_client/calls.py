@@ -1,7 +1,7 @@
 """Operations are written once, as the request they make and the type they give; clients carry them out."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 import msgspec
@@ -23,6 +23,10 @@ class Caller(Protocol):
     def perform(self, request: Request, read: Callable[[Any], Result]) -> Result: ...
 
 
+class AsyncCaller(Protocol):
+    async def __aenter__(self) -> Any: ...
+
+
 class operation(Generic[Arguments, Result]):
     """Makes a method that returns a `Call` into one that carries it out."""
 
@@ -32,6 +36,9 @@ class operation(Generic[Arguments, Result]):
 
     @overload
     def __get__(self, client: None, owner: type) -> Self: ...
+
+    @overload
+    def __get__(self, client: AsyncCaller, owner: type) -> Callable[Arguments, Coroutine[Any, Any, Result]]: ...
 
     @overload
     def __get__(self, client: Caller, owner: type) -> Callable[Arguments, Result]: ...

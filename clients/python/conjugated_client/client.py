@@ -56,24 +56,24 @@ class Client(Operations, Questions):
         _clients.add(self)
 
     def _start(self) -> None:
-        self._sender = self._new_sender()
-        self._append = self._sender.pending.extend
-        self._reader = Reader(self._sender.target)
-        self._finalizers = [weakref.finalize(self, end) for end in (self._sender.retire, self._reader.close)]
+        self.sender = self._new_sender()
+        self._append = self.sender.pending.extend
+        self.reader = Reader(self.sender.target)
+        self._finalizers = [weakref.finalize(self, end) for end in (self.sender.retire, self.reader.close)]
         for finalizer in self._finalizers:
             finalizer.atexit = False
 
     def _after_fork(self) -> None:
-        if not self._sender.closed:
+        if not self.sender.closed:
             for finalizer in self._finalizers:
                 finalizer.detach()
-            self._sender.abandon()
+            self.sender.abandon()
             self._start()
 
     @property
     def dropped(self) -> int:
         """Observations given up on: for a full buffer under when_full="drop", or at `close`."""
-        return self._sender.losses.dropped
+        return self.sender.losses.dropped
 
     def observe(
         self,
@@ -98,11 +98,11 @@ class Client(Operations, Questions):
             try:
                 value = Detailed(*map(frozen, (value, weight, at, trials, exposure, features)))
             except (TypeError, ValueError) as error:
-                return self._sender.refuse(refusal(stream, value, str(error)))
+                return self.sender.refuse(refusal(stream, value, str(error)))
         self._append((stream, value))  # One step for the interpreter, so threads cannot split the pair.
-        for _ in self._sender.passes:
+        for _ in self.sender.passes:
             return None
-        return self._sender.attend()
+        return self.sender.attend()
 
     def observe_many(
         self,
@@ -125,26 +125,26 @@ class Client(Operations, Questions):
         try:
             columns = from_arguments(stream, values, codes, extras)
         except Refused as error:
-            self._sender.turn_away(len(values) if hasattr(values, "__len__") else 1, error)
+            self.sender.turn_away(len(values) if hasattr(values, "__len__") else 1, error)
         else:
-            self._sender.add(columns)
+            self.sender.add(columns)
 
     def flush(self) -> None:
         """Returns once all that was observed is on disk. Raises if any of it was refused."""
-        self._sender.flush()
+        self.sender.flush()
 
     def subscribe(self, pattern: Names = "*") -> Generator[Estimate, None, None]:
         """What `query` gives for each matching stream: now, and again as it changes."""
-        return self._follow(EstimateFollower(self._sender.target, listed(pattern), self._sender.timeout).steps())
+        return self._follow(EstimateFollower(self.sender.target, listed(pattern), self.sender.timeout).steps())
 
     def alerts(self, pattern: Names = "*") -> Generator[Alert, None, None]:
         """The matching streams' alerts that are firing, and then each event."""
-        return self._follow(AlertFollower(self._sender.target, listed(pattern), self._sender.timeout).steps())
+        return self._follow(AlertFollower(self.sender.target, listed(pattern), self.sender.timeout).steps())
 
     def _follow(self, steps: Steps) -> Generator[Any, None, None]:
         answer = None
         with contextlib.closing(steps):
-            while not self._sender.closed:
+            while not self.sender.closed:
                 step, answer = steps.send(answer), None
                 if isinstance(step, Ask):
                     answer = self.perform(*step)
@@ -156,9 +156,13 @@ class Client(Operations, Questions):
     def close(self) -> None:
         """Flushes, and releases the connection."""
         try:
-            self._sender.close()
+            self.sender.close()
         finally:
-            self._reader.close()
+            self.reader.close()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """river clones a model by copying its arguments, and the clone should share the connection."""
+        return self
 
     def __enter__(self) -> Self:
         return self
@@ -168,14 +172,14 @@ class Client(Operations, Questions):
 
     def perform(self, request: Request, read: Callable[[Any], Result]) -> Result:
         """Carries out any request of the protocol; `read` decodes its result."""
-        sender = self._sender
+        sender = self.sender
         if isinstance(request, Change):
             return read(sender.command(request))
         deadline = time.monotonic() + sender.timeout
         if sender.pending or sender.outbox or sender.closed:
             sender.check_open()
             sender.drain(deadline)
-        return read(self._reader.ask(encode_header(request), deadline))
+        return read(self.reader.ask(encode_header(request), deadline))
 
 
 _clients: "weakref.WeakSet[Client]" = weakref.WeakSet()

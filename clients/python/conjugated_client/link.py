@@ -42,6 +42,9 @@ def _mechanism(endpoint: str) -> bytes | None:
     return None
 
 
+Endpoints = str
+
+
 class Target:
     """Where the daemon is, the keys to reach it with, and what it last said of those."""
 

@@ -61,6 +61,11 @@ class Unregister(Change, tag="unregister"):
     retired: str
 
 
+class BeginImport(Change, tag="begin_import"):
+    fingerprint: Annotated[str, Meta(max_length=64)]
+    again: bool = False
+
+
 class Flush(Change, tag="flush"):
     pass
 
@@ -89,6 +94,7 @@ class ObserveMany(Change, tag="observe_many"):
     features: Any = None
     feature_names: list[str] | None = None
     time: float | None = None
+    settings: Settings | None = None  # For new streams whose rule names no model.
 
 
 class Create(Change, tag="create"):
@@ -314,6 +320,10 @@ class History(Request, tag="history"):
     stream: str
     parameter: str | None = None
     level: Level = 0.95
+
+
+class Preview(Request, tag="preview"):
+    streams: Annotated[list[str], Meta(max_length=10_000)]
 
 
 class Status(Request, tag="status"):

@@ -12,50 +12,65 @@ from .wire import decode_reply
 
 
 class Reader:
+    """`ask` waits by blocking. The asyncio client puts the same steps together with its own way of waiting."""
+
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._idle: list[Link] = []  # A thread takes one out for the length of its request.
+        self._idle: list[Link] = []  # A caller takes one out for the length of its request.
+        self._trouble: str | None = None
 
     def ask(self, header: bytes, deadline: float) -> msgspec.Raw:
-        cause = "did not answer in time"
         while True:
-            if (content := self._exchange(header, deadline)) is not None:
-                reply = decode_reply(content)
-                if (failure := reply.failure()) is None:
-                    if reply.undefined:
-                        log.warning("the answer is None: %s", reply.undefined)
-                    return reply.result
-                if not isinstance(failure, Unavailable):
-                    raise failure
-                cause = f"is unavailable: {failure}"
-                time.sleep(RETRY_SECONDS)
-            self._target.check_accepted()
-            if time.monotonic() >= deadline:
-                raise Unavailable(f"the daemon at {self._target.endpoint} {cause}")
+            link, content = self.send(header), None
+            try:
+                while content is None and not link.ended:
+                    try:
+                        content = link.socket.recv()
+                    except zmq.Again:
+                        self.check(link, deadline)
+            finally:
+                self.release(link, content)
+            if (result := self.result(content, deadline)) is not None:
+                return result
+            time.sleep(RETRY_SECONDS)
 
-    def _exchange(self, header: bytes, deadline: float) -> bytes | None:
-        """The reply, or None if the connection ends or the time runs out."""
+    def send(self, header: bytes) -> Link:
         try:
             link = self._idle.pop()
         except IndexError:
             link = Link(self._target)
-        content = None
-        try:
-            link.send([header])
-            while content is None and not link.ended:
-                try:
-                    content = link.socket.recv()
-                except zmq.Again:
-                    link.update()
-                    link.ended |= time.monotonic() >= deadline
-        finally:
-            # A link that still owes a reply is never reused, or the next request would get that one.
-            if content is None:
-                link.update()
-                link.close()
-            else:
-                self._idle.append(link)
-        return content
+        link.send([header])
+        return link
+
+    def check(self, link: Link, deadline: float) -> None:
+        """After a while without a reply."""
+        link.update()
+        link.ended |= time.monotonic() >= deadline
+
+    def release(self, link: Link, reply: bytes | None) -> None:
+        # A link that still owes a reply is never reused, or the next request would get that one.
+        if reply is None:
+            link.update()
+            link.close()
+        else:
+            self._idle.append(link)
+
+    def result(self, content: bytes | None, deadline: float) -> msgspec.Raw | None:
+        """None if the request is worth making again."""
+        if content is not None:
+            reply = decode_reply(content)
+            if (failure := reply.failure()) is None:
+                if reply.undefined:
+                    log.warning("the answer is None: %s", reply.undefined)
+                self._trouble = None
+                return reply.result
+            if not isinstance(failure, Unavailable):
+                raise failure
+            self._trouble = f"is unavailable: {failure}"
+        self._target.check_accepted()
+        if time.monotonic() >= deadline:
+            raise Unavailable(f"the daemon at {self._target.endpoint} {self._trouble or 'did not answer in time'}")
+        return None
 
     def close(self) -> None:
         while self._idle:

@@ -8,16 +8,20 @@ import numpy as np
 from msgspec import Raw, Struct, msgpack
 from numpy.typing import NDArray
 
+from .display import Layout, Shown, remarks, show
 from .errors import Refused
 
 Figures = dict[str, Any]
 
 
-class Posterior(Struct, frozen=True):
+class Posterior(Shown, Struct, frozen=True):
     """`params` can be passed to `create` as another stream's prior."""
 
     family: str
     params: dict[str, Any]
+
+    def layout(self) -> Layout:
+        return Layout([self.family, ""], self.params.items())
 
     def to_scipy(self) -> Any:
         """The frozen `scipy.stats` distribution. A Dirichlet's labels are in the order of `params["alpha"]`."""
@@ -47,7 +51,7 @@ class Posterior(Struct, frozen=True):
                 return stats.multivariate_normal(params["mean"], factor)
 
 
-class Estimate(Struct, frozen=True):
+class Estimate(Shown, Struct, frozen=True):
     """Each figure maps parameters to values. One that is undefined is None, and `undefined` says why."""
 
     stream: str
@@ -64,8 +68,24 @@ class Estimate(Struct, frozen=True):
     undefined: dict[str, str]
     notes: list[str]
 
+    def layout(self) -> Layout:
+        figures = (self.mle, self.standard_error, self.map, self.mean, self.interval)
+        return Layout(
+            ["parameter", "MLE", "std. error", "MAP", "mean", _interval(self.level)],
+            ([name, *(figure[name] for figure in figures)] for name in self.mle),
+            f"{self.stream}: {self.model}, count {self.count}, weight {show(self.weight)}",
+            [
+                f"posterior: {self.posterior.family}({show(self.posterior.params)})",
+                *remarks(self.undefined, self.notes),
+            ],
+        )
 
-class Prediction(Struct, frozen=True):
+
+def _interval(level: float) -> str:
+    return f"{100 * level:g}% interval"
+
+
+class Prediction(Shown, Struct, frozen=True):
     """`quantiles` are in the order asked for. The last two figures come with a value."""
 
     stream: str
@@ -73,13 +93,21 @@ class Prediction(Struct, frozen=True):
     mean: Any
     interval: Any
     quantiles: list[Any]
+    quantile_levels: list[float]
     undefined: dict[str, str]
     notes: list[str]
     log_density: float | None = None
     tail_probability: float | None = None
 
+    def layout(self) -> Layout:
+        rows = [["mean", self.mean], [_interval(self.level), self.interval]]
+        rows += [[f"quantile {p:g}", x] for p, x in zip(self.quantile_levels, self.quantiles, strict=True)]
+        if self.log_density is not None:
+            rows += [["log density", self.log_density], ["tail probability", self.tail_probability]]
+        return Layout([self.stream, "next value"], rows, footer=remarks(self.undefined, self.notes))
 
-class Comparison(Struct, frozen=True):
+
+class Comparison(Shown, Struct, frozen=True):
     """Each figure maps streams to values. A `difference` or `lift` has a "median" and an "interval"."""
 
     baseline: str
@@ -89,6 +117,27 @@ class Comparison(Struct, frozen=True):
     difference: Figures
     lift: Figures
     undefined: dict[str, str]
+
+    def layout(self) -> Layout:
+        def gaps(name: str) -> list[str]:
+            each = (
+                figure and figure[key]
+                for figure in (self.difference[name], self.lift[name])
+                for key in ("median", "interval")
+            )
+            return ["baseline", "", "", ""] if name == self.baseline else [show(figure, 4) for figure in each]
+
+        headers = [
+            "stream",
+            "P(best)",
+            "expected loss",
+            "difference",
+            _interval(self.level),
+            "lift",
+            _interval(self.level),
+        ]
+        rows = ([name, f"{p:.6f}", show(self.expected_loss[name], 4), *gaps(name)] for name, p in self.p_best.items())
+        return Layout(headers, rows, footer=remarks(self.undefined))
 
 
 Draws = dict[str, NDArray[np.float64]]
@@ -104,6 +153,9 @@ class Expectation(Struct, frozen=True):
     value: Any
     standard_error: Any
 
+    def __str__(self) -> str:
+        return f"{show(self.value)} ± {show(self.standard_error, 2)}"
+
     @classmethod
     def of(cls, function: Callable[[Figures], Any], draws: Draws, vectorised: bool) -> "Expectation":
         columns = (column.tolist() if column.ndim == 1 else column for column in draws.values())
@@ -114,7 +166,7 @@ class Expectation(Struct, frozen=True):
         return cls(values.mean(axis=0).tolist(), (values.std(axis=0, ddof=1) / len(values) ** 0.5).tolist())
 
 
-class Chains(Struct):
+class Chains(Shown, Struct):
     """Unless the chains `converged`, there are no estimates and no draws."""
 
     stream: str
@@ -128,6 +180,12 @@ class Chains(Struct):
     draws: Any
     undefined: dict[str, str]
 
+    def layout(self) -> Layout:
+        figures = (self.mean, self.median, self.interval, self.r_hat, self.effective_size)
+        headers = ["parameter", "mean", "median", _interval(self.level), "R-hat", "effective size"]
+        rows = ([name, *(show(figure[name], 5) for figure in figures)] for name in self.mean)
+        return Layout(headers, rows, footer=remarks(self.undefined))
+
     @classmethod
     def read(cls, result: Any) -> "Chains":
         chains = msgpack.decode(result, type=cls)
@@ -135,7 +193,7 @@ class Chains(Struct):
         return chains
 
 
-class Pooled:
+class Pooled(Shown):
     """`prior` can be passed to `configure`. `mean` and `interval` map streams to figures, decoded when first read."""
 
     def __init__(self, result: Any) -> None:
@@ -153,6 +211,11 @@ class Pooled:
     @cached_property
     def interval(self) -> Figures:
         return msgpack.decode(self._fields["interval"], type=Figures)
+
+    def layout(self) -> Layout:
+        headers = ["stream", "mean", _interval(msgpack.decode(self._fields["level"]))]
+        rows = ([name, mean, self.interval[name]] for name, mean in self.mean.items())
+        return Layout(headers, rows, footer=[f"prior: {show(self.prior)}", *remarks({}, self.notes)])
 
     def __repr__(self) -> str:
         return f"Pooled(model={self.model!r}, prior={self.prior}, on_boundary={self.on_boundary}, notes={self.notes})"

@@ -103,6 +103,21 @@ class Sender:
             start += size
         return None
 
+    def adopt(self, producer: str) -> None:
+        """Goes on under a producer id from an earlier run, before anything else is sent."""
+        self.outbox.producer = producer
+
+    def add_numbered(self, entry: Entry, number: int) -> None:
+        """For a caller that numbers its own batches, in rising order."""
+        with self._changed:
+            if not self._wait(
+                lambda: not self.outbox or self.held + entry.observations <= self.capacity, self._deadline()
+            ):
+                raise self._unavailable("the buffer is full", queued=False)
+            self.outbox.last_number = number - 1
+            self.outbox.add(entry)
+            self._wake()
+
     def command(self, request: Change) -> msgspec.Raw:
         """Sends a change behind all that was observed before, and waits for its verdict."""
         entry = Entry.of(request)

@@ -7,6 +7,7 @@ import click
 from conjugated_client import ConjugatedError
 
 from . import backups, demo, operating, questions, serve, streams, watching
+from .importing import command as importing
 
 EXIT_CODES = {"unavailable": 3, "unknown_stream": 4, "forbidden": 5}
 
@@ -29,7 +30,7 @@ def main() -> None:
     """Live Bayesian estimation: observations in; MLE, MAP and posterior out."""
 
 
-for module in (serve, demo, streams, watching, questions, backups, operating):
+for module in (serve, demo, streams, importing, watching, questions, backups, operating):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             main.add_command(command)

@@ -8,8 +8,9 @@ import click
 import zmq
 
 from conjugated_client import Client
+from conjugated_client.display import show
 
-from .common import json_option, print_json, show, with_client
+from .common import json_option, print_json, with_client
 
 
 @click.command()
@@ -51,3 +52,13 @@ def keygen(name: str, right: str | None, clients: str) -> None:
         with open(clients, "a", encoding="utf-8", opener=_private) as file:
             file.write(f'\n[[clients]]\nname = {quoted}\nkey = "{public}"\nright = "{right}"\n')
         click.echo(f"listed it in {clients} with the {right} right")
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script for a shell's tab completion."""
+    from click.shell_completion import shell_complete
+
+    shell_complete(context.find_root().command, {}, "conjugated", "_CONJUGATED_COMPLETE", f"{shell}_source")

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from conjugated_client import Client
+from conjugated_client.display import show
 
 from .common import (
     JSON,
@@ -14,10 +15,9 @@ from .common import (
     level_option,
     parse_value,
     print_json,
-    print_remarks,
+    print_result,
     print_table,
     prior_option,
-    show,
     with_client,
 )
 
@@ -53,15 +53,7 @@ def given_options(command: Any) -> Any:
 @with_client
 def predict(client: Client, stream: str, value: str | None, as_json: bool, **options: Any) -> None:
     """Show what the next observation may be and, with VALUE, how surprising that would be."""
-    prediction = client.predict(stream, None if value is None else parse_value(value), **options)
-    if as_json:
-        return print_json(prediction)
-    rows = [["mean", prediction.mean], [f"{100 * prediction.level:g}% interval", prediction.interval]]
-    rows += [[f"quantile {p:g}", x] for p, x in zip(options["quantiles"], prediction.quantiles, strict=True)]
-    if value is not None:
-        rows += [["log density", prediction.log_density], ["tail probability", prediction.tail_probability]]
-    print_table([stream, "next value"], rows)
-    return print_remarks(prediction.undefined, prediction.notes)
+    print_result(client.predict(stream, None if value is None else parse_value(value), **options), as_json)
 
 
 @click.command()
@@ -122,27 +114,7 @@ def sample(client: Client, as_json: bool, **arguments: Any) -> None:
 @with_client
 def compare(client: Client, as_json: bool, **arguments: Any) -> None:
     """Show each stream's chance of being the best. STREAMS is one shell glob, or several names."""
-    found = client.compare(**arguments)
-    if as_json:
-        return print_json(found)
-
-    def gap(figure: Any) -> list[str]:
-        return [show(figure and figure[key], 4) for key in ("median", "interval")]
-
-    interval = f"{100 * found.level:g}% interval"
-    print_table(
-        ["stream", "P(best)", "expected loss", "difference", interval, "lift", interval],
-        (
-            [name, f"{chance:.6f}", show(found.expected_loss[name], 4)]
-            + (
-                ["baseline", "", "", ""]
-                if name == found.baseline
-                else gap(found.difference[name]) + gap(found.lift[name])
-            )
-            for name, chance in found.p_best.items()
-        ),
-    )
-    return print_remarks(found.undefined)
+    print_result(client.compare(**arguments), as_json)
 
 
 @click.command()
@@ -190,13 +162,8 @@ def classify(client: Client, value: str, as_json: bool, **arguments: Any) -> Non
 def pool(client: Client, streams: Any, as_json: bool, **options: Any) -> None:
     """Fit the prior that streams share. STREAMS is one shell glob, or several names."""
     pooled = client.pool(streams, **options)
-    if as_json:
-        keys = ("model", "prior", "hyperparameters", "on_boundary", "notes", "mean", "interval")
-        return print_json({key: getattr(pooled, key) for key in keys})
-    rows = ([name, mean, pooled.interval[name]] for name, mean in pooled.mean.items())
-    print_table(["stream", "mean", f"{100 * options['level']:g}% interval"], rows)
-    click.echo(f"\nprior: {show(pooled.prior)}")
-    return print_remarks({}, pooled.notes)
+    keys = ("model", "prior", "hyperparameters", "on_boundary", "notes", "mean", "interval")
+    print_result({key: getattr(pooled, key) for key in keys} if as_json else pooled, as_json)
 
 
 @click.command()
@@ -210,10 +177,4 @@ def pool(client: Client, streams: Any, as_json: bool, **options: Any) -> None:
 @with_client
 def mcmc(client: Client, as_json: bool, **arguments: Any) -> None:
     """Answer under non-conjugate PRIORS, such as '{"mean": {"family": "cauchy", "location": 0, "scale": 1}}'."""
-    chains = client.mcmc(**arguments)
-    if as_json:
-        return print_json(chains)
-    figures = (chains.mean, chains.median, chains.interval, chains.r_hat, chains.effective_size)
-    headers = ["parameter", "mean", "median", f"{100 * chains.level:g}% interval", "R-hat", "effective size"]
-    print_table(headers, ([name, *(show(figure[name], 5) for figure in figures)] for name in chains.mean))
-    return print_remarks(chains.undefined)
+    print_result(client.mcmc(**arguments), as_json)

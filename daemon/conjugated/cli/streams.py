@@ -1,11 +1,14 @@
 """Commands that feed and read streams."""
 
+import csv
 import logging
+import sys
 from typing import Any
 
 import click
 
-from conjugated_client import Client, Estimate
+from conjugated_client import Client
+from conjugated_client.display import show
 
 from .common import (
     JSON,
@@ -15,11 +18,9 @@ from .common import (
     level_option,
     parse_value,
     print_json,
-    print_remarks,
+    print_result,
     print_table,
-    printable,
     prior_option,
-    show,
     with_client,
 )
 
@@ -55,22 +56,7 @@ def observe(client: Client, stream: str, values: tuple[str, ...], as_json: bool,
 @with_client
 def query(client: Client, stream: str, level: float, combine: bool, as_json: bool, **options: Any) -> None:
     """Show a stream's estimates."""
-    estimate = (client.combine if combine else client.query)(stream, level, **options)
-    if as_json:
-        print_json(estimate)
-    else:
-        print_estimate(estimate)
-
-
-def print_estimate(estimate: Estimate) -> None:
-    click.echo(
-        f"{printable(estimate.stream)}: {estimate.model}, count {estimate.count}, weight {show(estimate.weight)}\n"
-    )
-    figures = (estimate.mle, estimate.standard_error, estimate.map, estimate.mean, estimate.interval)
-    headers = ["parameter", "MLE", "std. error", "MAP", "mean", f"{100 * estimate.level:g}% interval"]
-    print_table(headers, ([name, *(figure[name] for figure in figures)] for name in estimate.mle))
-    click.echo(f"\nposterior: {estimate.posterior.family}({show(estimate.posterior.params)})")
-    print_remarks(estimate.undefined, estimate.notes)
+    print_result((client.combine if combine else client.query)(stream, level, **options), as_json)
 
 
 def _setting_options(command: Any) -> Any:
@@ -118,13 +104,18 @@ def configure(client: Client, pattern: str, **settings: Any) -> None:
 @click.option("--field", "fields", multiple=True, help="A column to show, such as mle or interval.mean; repeatable.")
 @level_option
 @json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @with_client
-def list_streams(client: Client, pattern: str, fields: tuple[str, ...], level: float, as_json: bool) -> None:
+def list_streams(
+    client: Client, pattern: str, fields: tuple[str, ...], level: float, as_json: bool, as_csv: bool
+) -> None:
     """List the streams that match a shell glob."""
     columns = client.table(pattern, fields or ("model", "count", "mle"), level)
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if as_json:
         print_json(rows)
+    elif as_csv:
+        _print_csv(columns)
     elif fields:
         print_table(list(columns), (list(row.values()) for row in rows))
     else:  # Streams of different models share one column of estimates.
@@ -132,6 +123,18 @@ def list_streams(client: Client, pattern: str, fields: tuple[str, ...], level: f
             ["stream", "model", "count", "MLE"],
             ([row["stream"], row["model"], row["count"], _mle(row)] for row in rows),
         )
+
+
+def _print_csv(columns: dict[str, list[Any]]) -> None:
+    flat: dict[str, list[Any]] = {}
+    for name, column in columns.items():
+        if name.startswith("interval."):
+            flat |= {f"{name}.{end}": [ends and ends[i] for ends in column] for i, end in enumerate(("low", "high"))}
+        else:
+            flat[name] = column
+    # A spreadsheet would run a name such as =1+1; the apostrophe makes it text.
+    flat["stream"] = ["'" * (name.lstrip()[:1] in "=+-@'" or name[0] in "\t\r") + name for name in flat["stream"]]
+    csv.writer(sys.stdout).writerows([flat, *zip(*flat.values(), strict=True)])
 
 
 def _mle(row: dict[str, Any]) -> str | None:

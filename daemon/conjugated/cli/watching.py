@@ -7,8 +7,9 @@ import time
 import click
 
 from conjugated_client import Alert, Client, Estimate
+from conjugated_client.display import printable, show
 
-from .common import json_option, print_json, printable, show, with_client
+from .common import json_option, print_json, with_client
 
 
 def _row(estimate: Estimate) -> list[str]:

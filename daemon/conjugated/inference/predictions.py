@@ -67,6 +67,7 @@ def predict(sample: Sample, request: messages.Predict, now: float) -> dict[str, 
         "mean": next_value.expectation(),
         "interval": interval[0] if type(interval[0]) is Undefined else interval,
         "quantiles": [next_value.quantile(p) for p in request.quantiles],
+        "quantile_levels": request.quantiles,
     }
     if value is not None:
         figures |= {"log_density": next_value.log_density(value), "tail_probability": next_value.tail(value)}

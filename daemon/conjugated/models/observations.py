@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from conjugated_client.messages import Settings
+
 from .compiled import ABSENT, Codes, Floats, Mask, kernel
 
 # The type a value was sent as. An OBJECT (text, list, map, huge integer) is an index into `objects`.
@@ -49,6 +51,7 @@ class Observations:
     exposure: Floats | None = None
     features: NDArray[Any] | None = None  # A matrix, or one list or map for each observation.
     feature_names: list[str] | None = None
+    settings: Settings | None = None  # What the producer suggests for new streams.
     positions: NDArray[np.intp] | None = None  # In the batch, once this is a part of it.
 
     def __len__(self) -> int:

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from socket import SOCK_DGRAM
 from typing import Any, Self
 
 import numpy as np
@@ -26,7 +27,8 @@ from .engine import Engine, Right
 from .housekeeping import keep_house, log_differing_rules
 from .publisher import Publisher
 from .service import Respond, Service
-from .sockets import ListenError, Replier, Socket, claim, listen
+from .sockets import ListenError, Replier, Socket, bind_plain, claim, listen
+from .statsd import StatsdListener
 
 # A client that just got an answer often asks again at once; waking from sleep would double its wait.
 POLL_AFTER_REPLY_SECONDS = 300e-6
@@ -76,6 +78,11 @@ class Daemon:
             self.engine.about = self._about
             self._service = Service(self.engine, self._run_slowly)
             self._publisher = Publisher(self._sockets["updates"], self.engine)
+            self._statsd = None
+            if config.statsd.endpoint:
+                listener, address = stack.enter_context(bind_plain("statsd", config.statsd.endpoint, SOCK_DGRAM))
+                self._statsd = StatsdListener(listener, config.statsd, self._service, time.time())
+                self.endpoints["statsd"] = f"udp://{address}"
             if config.http.enabled:
                 from .http.listener import serve_http
 
@@ -112,6 +119,8 @@ class Daemon:
         # While nothing can be stored, pushes wait in their senders' queues.
         updates = self._sockets["updates"]
         watched: list[Any] = [self._waker.fileno(), commands, updates, *self._access.sockets, *[pushes] * storing]
+        if self._statsd and storing:
+            watched.append(self._statsd.socket.fileno())
         timeout_ms = max(int((min(until, self._publisher.due) - time.monotonic()) * 1000) + 1, 0)
         ready: dict[Any, int] = dict(zmq.zmq_poll([(source, _POLLIN) for source in watched], timeout_ms))
         if self._waker.fileno() in ready:
@@ -122,6 +131,8 @@ class Daemon:
             self._serve_commands(commands)
         if pushes in ready and not self.engine.storage_failure:
             self._serve_pushes(pushes)
+        if self._statsd and self._statsd.socket.fileno() in ready and not self.engine.storage_failure:
+            self._statsd.serve(time.time())
         self._commit()
         if updates in ready:
             self._publisher.read_subscriptions(time.time())
@@ -226,6 +237,8 @@ class Daemon:
         keep_house(self.engine, time.time())
         if not self.engine.storage_failure:
             self.engine.monitor.tick(time.time(), self._run_slowly)
+            if self._statsd:
+                self._statsd.close_interval(time.time())
 
     def _drop_subscribers(self) -> None:
         """Subscribers send nothing whose key could be checked, so after a revocation all must connect anew."""
@@ -244,6 +257,9 @@ class Daemon:
         pushes, service = self._sockets["push"], self._service
         while time.monotonic() < deadline and not self.engine.storage_failure and pushes.poll(20):
             self._serve_pushes(pushes)
+        if self._statsd and not self.engine.storage_failure:
+            self._statsd.serve(time.time())
+            self._statsd.close_interval(time.time(), early=True)
         failures = self.engine.counters.commit_failures.total
         while service.commit is not None or service.owes_replies or self.engine.state.has_changes:
             if self.engine.counters.commit_failures.total > failures:

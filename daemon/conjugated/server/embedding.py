@@ -21,7 +21,7 @@ def run_embedded(data: AnyPath | None, file: AnyPath | None, client_options: dic
     with tempfile.TemporaryDirectory(prefix="conjugated-") as private:
         config = load(Path(file) if file else None, {}, {"data": os.fspath(data or Path(private, "data"))})
         config.endpoints = Endpoints(*(f"ipc://{private}/{name}" for name in ZEROMQ_SOCKETS))
-        config.http.enabled = False
+        config.http.enabled, config.statsd.endpoint = False, None
         config.security = Security()
         with Daemon(config) as daemon:
             thread = threading.Thread(target=daemon.run, name="conjugated-daemon", daemon=True)

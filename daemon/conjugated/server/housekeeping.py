@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from conjugated_client.errors import Refused
+from conjugated_client.messages import Settings
 
 from ..logs import log
 from ..models.coding import groups
@@ -52,7 +53,7 @@ def log_differing_rules(engine: Engine) -> None:
         for number, members in groups(streams.kind_of[living[matching]]):
             held = streams.kinds[number]
             try:
-                wanted = recipe.kind(held.settings)
+                wanted = recipe.kind(Settings(model=held.model.name, dimension=held.settings.dimension))
             except Refused:
                 continue
             if wanted.key != held.key:

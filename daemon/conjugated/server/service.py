@@ -179,8 +179,14 @@ class Service:
             else:
                 names.append(pair[0])
                 values.append(pair[1])
+        self.take_unacknowledged(ObserveMany(names, values), now)
+
+    def take_unacknowledged(self, batch: ObserveMany, now: float) -> None:
+        names, values, counters = batch.stream, batch.values, self.engine.counters
+        if not names:
+            return
         try:
-            receipt = operations.observing.observe_many(self.engine, ObserveMany(stream=names, values=values), now)
+            receipt = operations.observing.observe_many(self.engine, batch, now)
         except Exception as error:
             counters.pushes_dropped.add(len(names), now, cause=repr(error), exc_info=error)
             return

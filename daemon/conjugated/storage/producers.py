@@ -10,6 +10,7 @@ from conjugated_client.limits import UNACKNOWLEDGED_NUMBERS
 from ..streams.records import Record
 
 MOST_ANSWER_BYTES = 256 << 20
+IMPORT = "import."  # Starts the ids that stand for files, which short-lived producers must not crowd out.
 
 
 class Admit(Record, tag="admit"):
@@ -41,16 +42,25 @@ class Producer:
 
 class Producers:
     def __init__(self) -> None:
-        self._known: OrderedDict[str, Producer] = OrderedDict()  # The longest silent comes first.
+        # The longest silent comes first.
+        self._running: OrderedDict[str, Producer] = OrderedDict()
+        self._imports: OrderedDict[str, Producer] = OrderedDict()
         self._answer_bytes = 0
         self.records: list[ProducerRecord] = []
 
     def __len__(self) -> int:
-        return len(self._known)
+        return len(self._running)
+
+    def _among(self, name: str) -> OrderedDict[str, Producer]:
+        return self._imports if name.startswith(IMPORT) else self._running
+
+    def floor(self, name: str) -> int | None:
+        producer = self._among(name).get(name)
+        return None if producer is None else producer.floor
 
     def first_answer(self, name: str, sequence: int, floor: int) -> bytes | None:
         """The reply that this number got before, or None if it is new and may be applied."""
-        producer = self._known.get(name)
+        producer = self._among(name).get(name)
         if producer is None:
             raise UnknownProducer("the daemon does not know this producer: it was forgotten, or lost in a restore")
         if sequence in producer.answers:
@@ -68,19 +78,21 @@ class Producers:
 
     def trim(self, most: int) -> int:
         """Forgets the longest silent until the rest are within the limits. Gives how many."""
-        before = len(self._known)
-        while len(self._known) > most or self._answer_bytes > MOST_ANSWER_BYTES:
-            self.record(Forget(next(iter(self._known))))
-        return before - len(self._known)
+        before = len(self.records)
+        for known in (self._running, self._imports):
+            while known and (len(known) > most or self._answer_bytes > MOST_ANSWER_BYTES):
+                self.record(Forget(next(iter(known))))
+        return len(self.records) - before
 
     def replay(self, record: ProducerRecord) -> None:
+        known = self._among(record.producer)
         if isinstance(record, Admit):
-            self._known[record.producer] = Producer(record.floor)
+            known[record.producer] = Producer(record.floor)
         elif isinstance(record, Forget):
-            forgotten = self._known.pop(record.producer, Producer(0))
+            forgotten = known.pop(record.producer, Producer(0))
             self._answer_bytes -= sum(map(len, forgotten.answers.values()))
-        elif producer := self._known.get(record.producer):
-            self._known.move_to_end(record.producer)
+        elif producer := known.get(record.producer):
+            known.move_to_end(record.producer)
             if record.floor > producer.floor:
                 producer.floor = record.floor
                 for sequence in [sequence for sequence in producer.answers if sequence < record.floor]:
@@ -89,6 +101,6 @@ class Producers:
             self._answer_bytes += len(record.reply)
 
     def snapshot(self) -> Iterator[ProducerRecord]:
-        for name, producer in self._known.items():
+        for name, producer in (*self._running.items(), *self._imports.items()):
             yield Admit(name, producer.floor)
             yield from (Answer(name, producer.floor, *answer) for answer in producer.answers.items())

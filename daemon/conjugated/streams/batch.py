@@ -30,6 +30,7 @@ def read_batch(batch: ObserveMany, now: float) -> tuple[Texts, Observations]:
     observations.weights = _column(batch.weight, "weight", size, 1.0)
     observations.trials = _column(batch.trials, "trials", size, 1.0)
     observations.exposure = _column(batch.exposure, "exposure", size, 1.0)
+    observations.settings = batch.settings
     _read_features(batch, observations)
 
     if values.dtype.kind == "f":

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -63,6 +64,9 @@ def choose_kinds(
 def _suggest(firsts: Observations) -> tuple[list[Settings], NDArray[np.intp]]:
     """The settings that first observations suggest, and which of them goes with each."""
     same = np.zeros(len(firsts), np.intp)
+    if firsts.settings is not None:
+        dimension = firsts.values.shape[1] if firsts.values.ndim == 2 else firsts.settings.dimension
+        return [msgspec.structs.replace(firsts.settings, dimension=dimension)], same
     if firsts.features is not None:
         return [Settings()], same
     if firsts.trials is not None or firsts.exposure is not None:

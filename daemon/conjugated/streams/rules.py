@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import msgspec
@@ -76,16 +76,19 @@ class Recipe:
     overrides: list[Override]
     auto_create: bool
 
+    def settings(self, base: Settings | None = None) -> Settings:
+        return reduce(changed, (override.changes for override in self.overrides), base or self.rule or Settings())
+
     def kind(self, suggested: Settings) -> Kind:
         """`suggested` is what the first value suggests. Refusals continue the sentence "stream 'x' ..."."""
         if self.rule is None and not self.auto_create:
             raise Refused("does not exist, matches no rule, and auto_create is off")
         settings = self.rule or Settings()
-        if settings.model is None:
-            settings = msgspec.structs.replace(settings, model=suggested.model)
         try:
-            for override in self.overrides:
-                settings = changed(settings, override.changes)
+            if settings.model is None:
+                said = {key: value for key, value in msgspec.structs.asdict(settings).items() if value is not None}
+                settings = changed(suggested, said)
+            settings = self.settings(settings)
             kind = Kind(settings) if settings.model else None
         except Refused as error:
             raise Refused(f"cannot be created: {error}") from None

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from conjugated_client import limits, messages
@@ -73,8 +72,6 @@ def _kind_for(engine: Engine, name: str, summarised: Kind) -> Kind:
     if not limits.is_name(name):
         raise Refused(f"a stream's name is {limits.NAME_RULE}; got {brief(name)}")
     ((recipe, _),) = engine.policy.classify(Texts.of([name]), engine.streams.overrides)
-    if recipe.rule is None and recipe.auto_create:
-        recipe.rule = msgspec.structs.replace(summarised.settings)
     try:
         return recipe.kind(summarised.settings)
     except Refused as error:

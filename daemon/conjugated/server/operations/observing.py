@@ -4,12 +4,14 @@ import secrets
 from typing import Any
 
 from conjugated_client import messages
+from conjugated_client.batches import join
 from conjugated_client.errors import refusal
 from conjugated_client.wire import Receipt, Refusals
 
-from ...storage.producers import Admit, Forget
+from ...storage.producers import IMPORT, Admit, Forget
 from ...streams.batch import read_batch
 from ...streams.ingest import ingest
+from ...streams.names import Texts
 from ..engine import Engine, Right, operation
 
 
@@ -63,4 +65,27 @@ def register(engine: Engine, request: messages.Register, now: float) -> str:
 @operation(Right.WRITE)
 def unregister(engine: Engine, request: messages.Unregister, now: float) -> None:
     """Forgets a producer that has finished."""
-    engine.state.producers.record(Forget(request.retired))
+    if not request.retired.startswith(IMPORT):
+        engine.state.producers.record(Forget(request.retired))
+
+
+@operation(Right.WRITE)
+def begin_import(engine: Engine, request: messages.BeginImport, now: float) -> tuple[str, int]:
+    """The lasting producer id for a file, and the number below which its batches are all applied."""
+    producers, producer = engine.state.producers, IMPORT + request.fingerprint
+    if request.again or producers.floor(producer) is None:
+        producers.record(Forget(producer))
+        producers.record(Admit(producer))
+    return producer, producers.floor(producer) or 0
+
+
+@operation(Right.READ)
+def preview(engine: Engine, request: messages.Preview, now: float) -> list[tuple[str | None, bool]]:
+    """For each name, the model that its stream has or would get by rule, and whether it forgets."""
+    streams, names = engine.streams, Texts.split(join(request.streams))
+    kinds = streams.kind_of[streams.names.find(names)]
+    each = [streams.kinds[kind].settings if kind else messages.Settings() for kind in kinds.tolist()]
+    for recipe, members in engine.policy.classify(names, streams.overrides):
+        for position in members[kinds[members] == 0].tolist():
+            each[position] = recipe.settings()
+    return [(settings.model, bool(settings.half_life or settings.window)) for settings in each]

@@ -1,0 +1,1 @@
+"""`conjugated import`: files in, each row once."""

@@ -1,0 +1,81 @@
+"""The command's options."""
+
+import codecs
+import os
+import stat
+import zoneinfo
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import click
+
+from conjugated_client import Client
+
+from ..common import with_connection
+
+
+@click.command("import")
+@click.argument("file", type=click.File("rb"))
+@click.option("--value", "values", required=True, multiple=True, metavar="COLUMN", help="Repeat it for a wide table.")
+@click.option("--stream", metavar="NAME", help="The stream that every row goes to.")
+@click.option("--stream-column", metavar="COLUMN", help="The column that names each row's stream.")
+@click.option("--time", "at", metavar="COLUMN")
+@click.option("--weight", metavar="COLUMN")
+@click.option("--trials", metavar="COLUMN")
+@click.option("--exposure", metavar="COLUMN")
+@click.option("--feature", "features", multiple=True, metavar="COLUMN", help="For a regression; repeatable.")
+@click.option("--model", help="Of the streams that it creates.")
+@click.option("--timezone", default="UTC", show_default=True, help="Of times that name none, such as Europe/Paris.")
+@click.option("--until", metavar="TIME", help="Skip rows from this time on, such as 2026-03-01T12:00.")
+@click.option("--again", is_flag=True, help="Count a file that was imported before once more.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="Where the file cannot tell.")
+@click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="Where the file cannot tell.")
+@click.option("--unix-time", is_flag=True, help="Times that are small numbers are Unix seconds.")
+@click.option("--exact-names", is_flag=True, help="Names or labels that differ only in case are different ones.")
+@click.option("--encoding", default="utf-8-sig", help="[default: UTF-8]")
+@with_connection
+def import_file(
+    connect: Callable[..., Client], file: Any, values: list[str], features: list[str], **given: Any
+) -> None:
+    """Send the rows of a CSV, TSV, JSON Lines or Parquet file, or of standard input (-). Exits 1 if any is refused."""
+    if given["stream"] and given["stream_column"]:
+        raise click.UsageError("give --stream or --stream-column, not both")
+    if not (given["stream"] or given["stream_column"] or len(values) > 1):
+        raise click.UsageError("give --stream NAME or --stream-column COLUMN")
+    if given["until"] and not given["at"]:
+        raise click.UsageError("--until needs --time")
+    try:
+        codecs.lookup(given["encoding"])
+        until = _moment(given["until"], zoneinfo.ZoneInfo(given["timezone"]))
+    except (LookupError, ValueError) as error:
+        raise click.UsageError(f"check --encoding, --timezone and --until: {error}") from None
+
+    from .rows import Plan  # Arrow is slow to import.
+    from .run import run_import
+    from .spelling import Numbers, Times
+
+    extras = {key: given[key] for key in ("at", "weight", "trials", "exposure") if given[key]}
+    is_file = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+    exact = given["exact_names"] or not is_file  # A live pipe is not stopped for a doubt.
+    plan = Plan(
+        list(values),
+        given["stream"],
+        given["stream_column"],
+        extras,
+        list(features),
+        given["model"],
+        exact,
+        until,
+        is_file,
+    )
+    times = Times(given["timezone"], given["date_order"], given["unix_time"])
+    if run_import(connect, file, plan, Numbers(given["decimal"]), times, given["encoding"], given["again"]).refused:
+        raise SystemExit(1)
+
+
+def _moment(text: str | None, zone: zoneinfo.ZoneInfo) -> float | None:
+    if text is None or text.replace(".", "", 1).isdecimal():
+        return text and float(text)  # type: ignore[return-value]
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()

@@ -1,0 +1,114 @@
+"""StatsD lines as observations."""
+
+import contextlib
+import fnmatch
+import functools
+import re
+import socket
+from dataclasses import dataclass
+
+from conjugated_client.errors import brief
+from conjugated_client.messages import ObserveMany
+
+from ..config import Statsd
+from .service import Service
+
+DATAGRAMS_PER_TURN = 1024
+MOST_REMEMBERED = 100_000  # Counters, and gauges.
+_FIELD = re.compile(r"\{([^{}]+)\}")
+
+
+@dataclass(slots=True)
+class _Counter:
+    sampled: float = 0.0
+    scaled: float = 0.0  # What the sample stands for.
+    rate: float = 1.0
+
+
+class StatsdListener:
+    def __init__(self, listener: socket.socket, settings: Statsd, service: Service, now: float) -> None:
+        listener.setblocking(False)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 8 << 20)
+        self.socket, self._settings, self._service = listener, settings, service
+        self._counters: dict[str, _Counter] = {}
+        self._gauges: dict[str, float] = {}
+        self._counted_until = now
+        self._route = functools.lru_cache(maxsize=1 << 16)(self._find_route)
+
+    def _find_route(self, name: str, tail: str) -> tuple[str, str, float, bool]:
+        """From a metric's name and all that follows its value: its stream, type, sample rate, and if it has tags."""
+        kind, *fields = tail.strip().split("|")
+        marked = {field[:1]: field[1:] for field in fields}
+        rate = float(marked.get("@", 1))
+        if kind not in ("ms", "h", "d", "g", "c", "s") or not 0 < rate <= 1:
+            raise ValueError("the type must be ms, h, d, g, c or s, and the sample rate above 0 and up to 1")
+        rule = next((rule for rule in self._settings.rules if fnmatch.fnmatchcase(name, rule.match)), None)
+        if rule is None:
+            return name, kind, rate, "#" in marked
+        tags = {key: value for key, _, value in (tag.partition(":") for tag in marked.get("#", "").split(","))}
+        stream = _FIELD.sub(lambda field: {**tags, "name": name}.get(field[1], "none"), rule.stream)
+        return stream, "d" if kind == "c" and rule.each else kind, rate, "#" in marked
+
+    def serve(self, now: float) -> None:
+        datagrams: list[bytes] = []
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(DATAGRAMS_PER_TURN):
+                datagrams.append(self.socket.recv(1 << 16))
+        names, values, route = list[str](), list[float | str](), self._route
+        for line in b"\n".join(datagrams).split(b"\n"):
+            try:
+                head, _, tail = line.decode().partition("|")
+                name, *texts = head.split(":")
+                stream, kind, rate, tagged = route(name, tail)
+                if not texts:
+                    raise ValueError("there is no value")
+                for text in texts:
+                    if kind == "c":
+                        self._count(stream, float(text), rate)
+                    else:
+                        values.append(
+                            self._gauge(stream, text, tagged) if kind == "g" else text if kind == "s" else float(text)
+                        )
+                        names.append(stream)
+            except ValueError as error:
+                if line.strip():
+                    self._service.engine.counters.pushes_dropped.add(
+                        1, now, cause=f"StatsD line {brief(line)}: {error}"
+                    )
+        self._service.take_unacknowledged(ObserveMany(names, values), now)
+
+    def _gauge(self, stream: str, text: str, tagged: bool) -> float:
+        """A sign makes it a step, except in Datadog's dialect, which is the one with tags."""
+        is_step = text[:1] in "+-" and self._settings.gauge_steps and not tagged
+        value = float(text) + self._gauges.get(stream, 0.0) * is_step
+        if abs(value) <= 1e100:
+            self._gauges.pop(stream, None)
+            self._gauges[stream] = value
+            if len(self._gauges) > MOST_REMEMBERED:
+                del self._gauges[next(iter(self._gauges))]
+        return value
+
+    def _count(self, stream: str, events: float, rate: float) -> None:
+        if not (0 <= events < 2**50 and events.is_integer()):
+            raise ValueError("a counter takes whole numbers, 0 or more")
+        if stream not in self._counters and len(self._counters) >= MOST_REMEMBERED:
+            raise ValueError(f"the limit is {MOST_REMEMBERED} counters")
+        counter = self._counters.setdefault(stream, _Counter(rate=rate))
+        counter.sampled += events
+        counter.scaled += events / rate
+
+    def close_interval(self, now: float, early: bool = False) -> None:
+        """A counter's events are one Poisson count. Sampling shortens the exposure, which keeps intervals honest."""
+        seconds = now - self._counted_until
+        if 0 <= seconds < self._settings.seconds and not early:
+            return
+        self._counted_until, streams = now, self._service.engine.streams
+        # Quiet seconds count too, but must not bring a deleted stream back.
+        self._counters = {name: each for name, each in self._counters.items() if each.sampled or streams.exists(name)}
+        counts, exposures = [], []
+        for counter in self._counters.values():
+            counter.rate = counter.sampled / counter.scaled if counter.sampled else counter.rate
+            counts.append(counter.sampled)
+            exposures.append((seconds if seconds > 0 else self._settings.seconds) * counter.rate)
+            counter.sampled = counter.scaled = 0.0
+        self._service.take_unacknowledged(ObserveMany(list(self._counters), counts, exposure=exposures), now)
