@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import conjugated
+from tests.cluster.harness import Cluster, NatsServers
 from tests.harness import DaemonProcess
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -84,3 +85,28 @@ def daemon(_shared_daemon):
     with _shared_daemon.client() as client:
         client.delete(pattern="*")
         assert client.status()["internal_errors"] == 0
+
+
+@pytest.fixture(scope="module")
+def nats(tmp_path_factory):
+    with contextlib.closing(NatsServers(tmp_path_factory.mktemp("nats"))) as servers:
+        yield servers.start()
+
+
+@pytest.fixture
+def clusters(nats, tmp_path):
+    """As `daemons`, but each is three of them on the module's NATS servers."""
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def make(*arguments, **options):
+            cluster = Cluster(tmp_path / f"cluster{next(numbers)}", nats, *arguments, **options)
+            return stack.enter_context(contextlib.closing(cluster))
+
+        yield make
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(nats, tmp_path_factory):
+    with contextlib.closing(Cluster(tmp_path_factory.mktemp("cluster"), nats)) as cluster:
+        yield cluster.start()

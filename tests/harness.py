@@ -134,7 +134,9 @@ class DaemonProcess:
         return self
 
     def start(self, **options):
-        self.spawn(**options)
+        return self.spawn(**options).until_ready()
+
+    def until_ready(self):
         assert select.select([self.process.stdout], [], [], START_SECONDS)[0], "the daemon never got ready"
         assert b"ready" in self.process.stdout.readline(), self.log_file.read_text()
         return self

@@ -70,6 +70,22 @@ class Statsd(Section):
     rules: list[StatsdRule] = []
 
 
+class Cluster(Section):
+    servers: list[str] = []
+    name: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]+$")] = "conjugated"
+    node: str | None = None
+    partitions: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 16
+    holders: Annotated[int, msgspec.Meta(ge=1)] = 2
+    replicas: Annotated[int, msgspec.Meta(ge=1, le=5)] = 3
+    log_megabytes: Annotated[int, msgspec.Meta(ge=1)] = 256
+    user: str | None = None
+    password: str | None = None
+    credentials: str | None = None
+    tls_ca: str | None = None
+    tls_certificate: str | None = None
+    tls_key: str | None = None
+
+
 class Security(Section):
     key: str | None = None
     clients: str | None = None
@@ -95,6 +111,7 @@ class Config(Section):
     metrics: Metrics = msgspec.field(default_factory=Metrics)
     history: History = msgspec.field(default_factory=History)
     statsd: Statsd = msgspec.field(default_factory=Statsd)
+    cluster: Cluster = msgspec.field(default_factory=Cluster)
     streams: list[Rule] = []
     alerts: list[AlertRule] = []
     changes: list[ChangeRule] = []
@@ -126,6 +143,7 @@ def load(file: Path | None, environment: Mapping[str, str], flags: Mapping[str, 
             variable, flag = f"CONJUGATED_{prefix}{field.name}".upper(), flags.get(prefix + field.name)
             source, value = (variable, environment.get(variable)) if flag is None else (f"--{field.name}", flag)
             if value not in (None, ""):
+                value = str(value).split(",") if field.type == list[str] else value
                 setattr(section, field.name, _convert(value, field.type, source, strict=False))
     _check(config)
     return config
@@ -147,7 +165,8 @@ def read_toml(file: Path, shape: Any) -> Any:
 
 def _read(file: Path) -> Config:
     config: Config = read_toml(file, Config)
-    for section, key in ((config, "data"), (config.security, "key"), (config.security, "clients")):
+    of_cluster = [(config.cluster, key) for key in ("credentials", "tls_ca", "tls_certificate", "tls_key")]
+    for section, key in ((config, "data"), (config.security, "key"), (config.security, "clients"), *of_cluster):
         if path := getattr(section, key):
             setattr(section, key, str(file.parent / Path(path).expanduser()))
     return config

@@ -1,4 +1,4 @@
-"""Every test in this folder runs with the blocking client, and again with the asyncio one."""
+"""Every test in this folder runs with the blocking client, with the asyncio one, and against a cluster."""
 
 import asyncio
 import inspect
@@ -49,9 +49,38 @@ class Awaiting:
         _run(self._client.__aexit__(*exception))
 
 
-@pytest.fixture(autouse=True, params=["blocking", "asyncio"])
+@pytest.fixture(autouse=True, params=["blocking", "asyncio", "cluster"])
 def flavour(request, monkeypatch):
     if request.param == "asyncio":
         monkeypatch.setattr("tests.harness.Client", Awaiting)
         monkeypatch.setattr("conjugated.server.embedding.Client", Awaiting)
     return request.param
+
+
+@pytest.fixture
+def daemon(flavour, request):
+    if flavour != "cluster":
+        yield request.getfixturevalue("daemon")
+        return
+    yield (cluster := request.getfixturevalue("shared_cluster"))
+    with cluster.client() as client:
+        client.delete(pattern="*")
+
+
+@pytest.fixture
+def client(flavour, request):
+    if flavour != "cluster":
+        yield request.getfixturevalue("client")
+        return
+    with request.getfixturevalue("daemon").client() as client:
+        yield client
+
+
+@pytest.fixture
+def embed(flavour, embed, request):
+    return request.getfixturevalue("daemon").client if flavour == "cluster" else embed
+
+
+@pytest.fixture
+def daemons(flavour, daemons, request):
+    return request.getfixturevalue("clusters") if flavour == "cluster" else daemons

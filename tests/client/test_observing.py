@@ -164,8 +164,9 @@ def test_a_closed_client_takes_nothing(daemon):
 
 
 def test_the_endpoint_can_come_from_the_environment(daemon):
-    script = "from conjugated_client import Client; print(Client().status()['pid'])"
-    assert int(python(script, env={**os.environ, "CONJUGATED_ENDPOINT": daemon.endpoint}).stdout) == daemon.process.pid
+    script = "from conjugated_client import Client; print(Client().status()['endpoints']['commands'])"
+    reached = python(script, env={**os.environ, "CONJUGATED_ENDPOINT": daemon.endpoint}).stdout
+    assert reached.strip() in daemon.endpoint.split(",")
 
 
 def test_importing_the_client_or_the_command_line_loads_no_heavy_library():

@@ -20,7 +20,7 @@ def test_every_call_ends_in_unavailable_and_says_whether_the_data_is_kept(daemon
     client = daemon.client(timeout=0.2)
     client.observe("x", 1.0)
     for call, queued in ((client.flush, True), (lambda: client.create("y", "normal"), False)):
-        with pytest.raises(Unavailable, match=daemon.endpoint) as error:
+        with pytest.raises(Unavailable, match=daemon.endpoint.replace(",", "|")) as error:
             call()
         assert (error.value.code, error.value.queued) == ("unavailable", queued)
     with pytest.raises(Unavailable):

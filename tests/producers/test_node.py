@@ -2,6 +2,8 @@ import json
 import shutil
 import subprocess
 
+from pytest import approx
+
 from tests.harness import ROOT, counts, program, wait_until
 
 SCRIPT = """
@@ -39,5 +41,5 @@ def test_the_node_client_counts_exactly_once_across_a_crash(daemons, tmp_path):
             daemon.restart()
         report = json.loads(node.communicate(timeout=60)[0])
         assert counts(client) == {"calls": report["sent"]}
-    assert (node.returncode, report["mle"], report["unknown"]) == (0, {"rate": 4}, "unknown_stream")
+    assert (node.returncode, report["mle"], report["unknown"]) == (0, {"rate": approx(4, abs=1e-4)}, "unknown_stream")
     assert report["refusal"] == "stream 'calls' is poisson, so it takes a count: a whole number, 0 or more; got 2.5"

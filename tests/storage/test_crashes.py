@@ -54,7 +54,8 @@ def produce(endpoint, number, stop, results):
     results.put(totals)
 
 
-def check_exact_under(daemon, faults):
+def check_exact_under(daemon, faults, weightless=lambda: 0):
+    """`weightless` gives how many observations of weight 0 the faults themselves made."""
     context = multiprocessing.get_context("fork")
     stop, results = context.Event(), context.Queue()
     arguments = [(daemon.endpoint, number, stop, results) for number in range(4)]
@@ -69,7 +70,7 @@ def check_exact_under(daemon, faults):
     with daemon.restart().client() as client:
         table = client.table("*", ["count", "mle.mean"])
     print(f"{count.sum():.0f} observations sent, {sum(table['count'])} counted")
-    assert table["count"] == count.tolist(), "the counts differ"
+    assert table["count"] == (count + weightless()).tolist(), "the counts differ"
     np.testing.assert_allclose(table["mle.mean"], total / count, rtol=1e-14)
 
 

@@ -13,7 +13,7 @@ from .calls import Result
 from .columns import SCALARS, frozen
 from .errors import Refused, refusal
 from .keys import KeyFile
-from .link import Target
+from .link import Endpoints, Target
 from .messages import Change, Request
 from .operations import Moment, Names, Operations, listed
 from .questions import Questions
@@ -36,7 +36,7 @@ class Client(Operations, Questions):
 
     def __init__(
         self,
-        endpoint: str | None = None,
+        endpoint: Endpoints | None = None,
         *,
         timeout: float = 30.0,
         buffer: int = DEFAULT_BUFFER,
@@ -50,7 +50,7 @@ class Client(Operations, Questions):
         if not (buffer >= 1 and timeout > 0):
             raise ValueError(f"buffer and timeout must be positive; got {buffer!r} and {timeout!r}")
         target = Target(endpoint, key, server_key)
-        self.endpoint = target.endpoint
+        self.endpoint = ",".join(target.endpoints)
         self._new_sender = functools.partial(Sender, target, timeout, int(buffer), when_full == "drop", on_refused)
         self._start()
         _clients.add(self)

@@ -13,8 +13,6 @@ from .outbox import Outbox
 from .waker import Waker
 from .wire import Frames, Reply, decode_reply, encode_header
 
-# A connection can die without a sign. After this long with no reply it is replaced, and the wait doubles.
-SILENCE_SECONDS = 5.0
 _REJECTED_RETRY_SECONDS = 0.5
 
 
@@ -30,7 +28,9 @@ class Courier:
         self._link: Link | None = None
         self._events: dict[object, int] = {}
         self._connect_due = self._heard = 0.0
-        self._patience = SILENCE_SECONDS
+        # A connection can die without a sign. After this long with no reply it is replaced, and the wait doubles.
+        self._patience = target.patience
+        self._troubled_since: float | None = None
 
     def wake(self) -> None:
         self._waker.wake()
@@ -53,15 +53,19 @@ class Courier:
             except msgspec.DecodeError:
                 self._outbox.trouble, link.ended = "its reply is not in conjugated's protocol", True
         if replies:
-            self._heard, self._patience = time.monotonic(), SILENCE_SECONDS
+            self._heard, self._patience = time.monotonic(), self._target.patience
         return replies
 
     def outgoing(self, now: float) -> list[Frames]:
         """Call it under the outbox's lock. Connects only while there is something to send."""
         link = self._link
         if link is not None and link.ready and self._outbox.awaits_reply and now > self._heard + self._patience:
-            link.ended, self._patience = True, min(2 * self._patience, 60.0)
+            link.ended, self._patience = True, min(2 * self._patience, 12 * self._target.patience)
+        self._troubled_since = (self._troubled_since or now) if self._outbox.trouble else None
+        if link is not None and len(self._target.endpoints) > 1 and now > (self._troubled_since or now) + 3:
+            link.ended, self._troubled_since = True, None  # This daemon may be the one that is cut off.
         if link is not None and link.ended:
+            self._target.move_on(link.endpoint)
             self._disconnect(link)
             self._connect_due = now + (_REJECTED_RETRY_SECONDS if self._target.rejection else RETRY_SECONDS)
         if self._link is None and self._outbox and now >= self._connect_due:

@@ -63,6 +63,10 @@ class Unavailable(ConjugatedError):
         self.taken = taken
 
 
+class Interrupted(Unavailable):
+    """A cluster may have applied some or all of a change before it gave up. On the wire it has `maybe_applied`."""
+
+
 class UnknownProducer(ConjugatedError):
     code = "unknown_producer"
 
@@ -74,7 +78,8 @@ class Uncertain(ConjugatedError):
 
 
 _BY_CODE = {
-    kind.code: kind for kind in (BadRequest, UnknownStream, Refused, OverLimit, Forbidden, Unavailable, UnknownProducer)
+    kind.code: kind
+    for kind in (BadRequest, UnknownStream, Refused, OverLimit, Forbidden, Unavailable, UnknownProducer, Uncertain)
 }
 
 

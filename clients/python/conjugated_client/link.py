@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import zmq
@@ -15,7 +16,6 @@ from .wire import Frames
 
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:7410"
 RETRY_SECONDS = 0.05
-CONNECT_SECONDS = 5.0
 
 _REJECTED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _ENDED = _REJECTED | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
@@ -42,14 +42,18 @@ def _mechanism(endpoint: str) -> bytes | None:
     return None
 
 
-Endpoints = str
+Endpoints = str | Sequence[str]
 
 
 class Target:
     """Where the daemon is, the keys to reach it with, and what it last said of those."""
 
-    def __init__(self, endpoint: str | None, key: KeyFile | None, server_key: KeyFile | None) -> None:
-        self.endpoint = endpoint or os.environ.get("CONJUGATED_ENDPOINT") or DEFAULT_ENDPOINT
+    def __init__(self, given: Endpoints | None, key: KeyFile | None, server_key: KeyFile | None) -> None:
+        given = given or os.environ.get("CONJUGATED_ENDPOINT") or DEFAULT_ENDPOINT
+        self.endpoints = [each.strip() for each in given.split(",")] if isinstance(given, str) else list(given)
+        self.endpoint = self.endpoints[os.getpid() % len(self.endpoints)]  # Producers spread over a cluster.
+        # How long a silent daemon is waited for, at first. With others to turn to, not long.
+        self.patience = 5.0 if len(self.endpoints) == 1 else 0.75
         key = os.environ.get("CONJUGATED_KEY") if key is None else key
         server_key = os.environ.get("CONJUGATED_SERVER_KEY") if server_key is None else server_key
         if bool(key) != bool(server_key):
@@ -58,10 +62,15 @@ class Target:
         self.server_key = read_public_key(server_key) if server_key else None
         self.rejection: str | None = None
         self.hang_ups = 0
-        scheme, _, address = str(self.endpoint).partition("://")
-        port = address.rpartition(":")[2]
-        if not ((scheme == "ipc" and address) or (scheme == "tcp" and port.isdecimal() and int(port) < 65536)):
-            raise BadRequest(f"an endpoint is tcp://HOST:PORT or ipc://PATH; got {self.endpoint!r}")
+        for endpoint in self.endpoints:
+            scheme, _, address = str(endpoint).partition("://")
+            port = address.rpartition(":")[2]
+            if not ((scheme == "ipc" and address) or (scheme == "tcp" and port.isdecimal() and int(port) < 65536)):
+                raise BadRequest(f"an endpoint is tcp://HOST:PORT or ipc://PATH; got {endpoint!r}")
+
+    def move_on(self, failed: str) -> None:
+        if failed == self.endpoint:
+            self.endpoint = self.endpoints[(self.endpoints.index(failed) + 1) % len(self.endpoints)]
 
     def beside(self, listening: str) -> str:
         """Where to reach another of the daemon's sockets, given the address that it listens on."""
@@ -95,8 +104,8 @@ class Link:
     def __init__(self, target: Target, socket_type: int = zmq.DEALER, endpoint: str | None = None) -> None:
         self.target = target
         self.ready = self.ended = False
-        self.opened = time.monotonic()
-        self._endpoint = endpoint = endpoint or target.endpoint
+        self.opened = self.asked = time.monotonic()
+        self.endpoint = endpoint = endpoint or target.endpoint
         # The shared context is made anew in a forked child.
         context: Any = zmq.Context.instance()
         self.socket = context.socket(socket_type)
@@ -119,10 +128,10 @@ class Link:
         """Reads what has happened to the connection."""
         while self.monitor.poll(0):
             event = int.from_bytes(self.monitor.recv_multipart()[0][:2], sys.byteorder)
-            self.target.note_handshake(event, self._endpoint)
+            self.target.note_handshake(event, self.endpoint)
             self.ready |= event == zmq.EVENT_HANDSHAKE_SUCCEEDED
             self.ended |= bool(event & _ENDED)
-        self.ended |= not self.ready and time.monotonic() > self.opened + CONNECT_SECONDS
+        self.ended |= not self.ready and time.monotonic() > self.opened + self.target.patience
 
     def send(self, frames: Frames) -> None:
         try:

@@ -137,7 +137,9 @@ class Outbox:
         if entry is None or entry.due is not None:
             return []
         if isinstance(failure, Unavailable | UnknownProducer | Forbidden):
-            entry.unanswered -= 1  # This copy was not applied, though an earlier one may have been.
+            assert reply.error is not None
+            # This copy was not applied, though an earlier one may have been.
+            entry.unanswered -= not reply.error.maybe_applied
             if isinstance(failure, UnknownProducer) and entry.request.producer == self.producer:
                 self.producer, self._register_due = None, 0.0
             if isinstance(failure, Unavailable):

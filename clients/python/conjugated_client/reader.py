@@ -1,5 +1,6 @@
 """Requests that change nothing, made on the caller's own thread: a hand-over would double their time."""
 
+import contextlib
 import time
 
 import msgspec
@@ -18,6 +19,7 @@ class Reader:
         self._target = target
         self._idle: list[Link] = []  # A caller takes one out for the length of its request.
         self._trouble: str | None = None
+        self._patience = target.patience
 
     def ask(self, header: bytes, deadline: float) -> msgspec.Raw:
         while True:
@@ -40,18 +42,22 @@ class Reader:
         except IndexError:
             link = Link(self._target)
         link.send([header])
+        link.asked = time.monotonic()
         return link
 
     def check(self, link: Link, deadline: float) -> None:
         """After a while without a reply."""
         link.update()
         link.ended |= time.monotonic() >= deadline
+        if len(self._target.endpoints) > 1 and time.monotonic() > link.asked + self._patience:
+            link.ended, self._patience = True, 2 * self._patience  # The request may just be slow.
 
     def release(self, link: Link, reply: bytes | None) -> None:
         # A link that still owes a reply is never reused, or the next request would get that one.
         if reply is None:
             link.update()
             link.close()
+            self._target.move_on(link.endpoint)
         else:
             self._idle.append(link)
 
@@ -62,16 +68,19 @@ class Reader:
             if (failure := reply.failure()) is None:
                 if reply.undefined:
                     log.warning("the answer is None: %s", reply.undefined)
-                self._trouble = None
+                self._trouble, self._patience = None, self._target.patience
                 return reply.result
             if not isinstance(failure, Unavailable):
                 raise failure
             self._trouble = f"is unavailable: {failure}"
+            self._target.move_on(self._target.endpoint)
+        self.close()  # The idle links lead to the same daemon.
         self._target.check_accepted()
         if time.monotonic() >= deadline:
             raise Unavailable(f"the daemon at {self._target.endpoint} {self._trouble or 'did not answer in time'}")
         return None
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        with contextlib.suppress(IndexError):  # Another thread may take the last.
+            while True:
+                self._idle.pop().close()

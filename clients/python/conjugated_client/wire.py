@@ -29,6 +29,7 @@ class Joined(bytes):
 class Failure(msgspec.Struct):
     code: str
     message: str
+    maybe_applied: bool = False
 
 
 class Reply(msgspec.Struct, omit_defaults=True):

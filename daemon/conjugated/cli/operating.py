@@ -10,7 +10,7 @@ import zmq
 from conjugated_client import Client
 from conjugated_client.display import show
 
-from .common import json_option, print_json, with_client
+from .common import json_option, print_json, print_table, with_client
 
 
 @click.command()
@@ -22,8 +22,15 @@ def status(client: Client, as_json: bool) -> None:
     if as_json:
         print_json(figures)
     else:
+        cluster = figures.pop("cluster", None)
         width = max(map(len, figures))
         click.echo("\n".join(f"{name:{width}}  {show(figure)}" for name, figure in figures.items()))
+        if cluster:
+            click.echo(f"\nthis is {show(cluster['node'])}, of {show(cluster['members'])}\n")
+            print_table(
+                ["partition", "streams", "position", "holders and their lag"],
+                (list(row.values()) for row in cluster["partitions"]),
+            )
     if not figures["healthy"]:
         raise click.ClickException(figures["storage_failure"])
 

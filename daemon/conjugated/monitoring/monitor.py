@@ -29,6 +29,10 @@ class Monitor:
     ) -> None:
         self.history, self.changes = History(history_bytes), Changes(changes) if changes else None
         self.unpublished: list[Alert] = []
+        self.alerts = state.alerts
+        # In a cluster, what is found here is only proposed, for a log that all daemons follow.
+        self.proposals: list[Verdict] | None = None
+        self.proposed_restarts: list[str] = []
         self._state, self._watch = state, Watch(alerts, state.streams, now)
         self._alerts_due = self._history_due = now
         self._judging = False
@@ -40,7 +44,7 @@ class Monitor:
             self.history.record(self._state.streams, now)
         if abs(now - self._alerts_due) >= ALERT_SECONDS and not self._judging:
             self._alerts_due = now
-            if judge := self._watch.plan(self._state.streams, self._state.alerts, now):
+            if judge := self._watch.plan(self._state.streams, self.alerts, now):
                 self._judging = True
                 run_slowly(lambda: self._safely(judge), lambda verdicts: self._announce(verdicts, now))
 
@@ -61,6 +65,9 @@ class Monitor:
                 self._happen(Verdict(name, stream, state, value, message), now)
 
     def _happen(self, verdict: Verdict, now: float) -> None:
+        if self.proposals is not None:
+            self.proposals.append(verdict)
+            return
         event = Alert(self._state.alerts.last_number + 1, now, *verdict)
         self._state.alerts.record(event)
         self.unpublished.append(event)
@@ -77,6 +84,9 @@ class Monitor:
                 )
                 self._happen(Verdict(change.rule.name, change.stream, "changed", change.value, message), now)
         for name, change in {change.stream: change for change in found if change.rule.restart}.items():
+            if self.proposals is not None:
+                self.proposed_restarts.append(name)
+                continue
             stream = streams.find(name)
             streams.assign(np.array([stream], np.uint32), int(streams.kind_of[stream]), now)
             change.since.codes = np.zeros_like(change.since.codes)

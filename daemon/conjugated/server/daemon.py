@@ -21,7 +21,7 @@ from conjugated_client.wire import keep_heap
 from ..config import ZEROMQ_SOCKETS, Config
 from ..logs import log
 from ..storage.journal import Journal, StorageError
-from ..storage.state import Commit
+from ..storage.state import Commit, State
 from .access import Access
 from .engine import Engine, Right
 from .housekeeping import keep_house, log_differing_rules
@@ -56,14 +56,16 @@ class Daemon:
         config = self._config
         keep_heap()
         with contextlib.ExitStack() as stack:
-            self._journal = stack.enter_context(contextlib.closing(Journal(Path(config.data), config.sync == "disk")))
+            self._journal = None if config.cluster.servers else Journal(Path(config.data), config.sync == "disk")
+            if self._journal:
+                stack.callback(self._journal.close)
             self._waker = stack.enter_context(contextlib.closing(Waker()))
             for name in ZEROMQ_SOCKETS:
                 stack.enter_context(claim(config.endpoint(name)))
             self._context: zmq.Context[Socket] = zmq.Context()
             stack.callback(self._context.destroy)
             self._access = Access(self._context, config.security)
-            state = self._journal.open()
+            state = self._journal.open() if self._journal else State()
             self._sockets = {
                 name: listen(self._context, name, config.endpoint(name), self._access.keys) for name in ZEROMQ_SOCKETS
             }
@@ -76,8 +78,8 @@ class Daemon:
             stack.callback(self._workers.shutdown, wait=False, cancel_futures=True)
             self.engine = Engine(config, state, time.time())
             self.engine.about = self._about
-            self._service = Service(self.engine, self._run_slowly)
             self._publisher = Publisher(self._sockets["updates"], self.engine)
+            self._service = Service(self.engine, self._run_slowly) if self._journal else self._join_cluster(stack)
             self._statsd = None
             if config.statsd.endpoint:
                 listener, address = stack.enter_context(bind_plain("statsd", config.statsd.endpoint, SOCK_DGRAM))
@@ -90,6 +92,13 @@ class Daemon:
             log_differing_rules(self.engine)
             self._resources = stack.pop_all()
         return self
+
+    def _join_cluster(self, stack: contextlib.ExitStack) -> Service:
+        from ..cluster.service import ClusterService
+
+        service = ClusterService(self.engine, self._post, self._publisher.subscribed)
+        stack.enter_context(service.joined())
+        return service
 
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
@@ -116,10 +125,10 @@ class Daemon:
         commands, pushes, storing = (self._sockets["commands"], self._sockets["push"], not self.engine.storage_failure)
         if not self._writing and (self.engine.state.has_changes or not storing):
             until = min(until, self._commit_due)
-        # While nothing can be stored, pushes wait in their senders' queues.
+        taking = self._service.takes_pushes
         updates = self._sockets["updates"]
-        watched: list[Any] = [self._waker.fileno(), commands, updates, *self._access.sockets, *[pushes] * storing]
-        if self._statsd and storing:
+        watched: list[Any] = [self._waker.fileno(), commands, updates, *self._access.sockets, *[pushes] * taking]
+        if self._statsd and taking:
             watched.append(self._statsd.socket.fileno())
         timeout_ms = max(int((min(until, self._publisher.due) - time.monotonic()) * 1000) + 1, 0)
         ready: dict[Any, int] = dict(zmq.zmq_poll([(source, _POLLIN) for source in watched], timeout_ms))
@@ -199,16 +208,19 @@ class Daemon:
             self._write(commit)
 
     def _write(self, commit: Commit) -> None:
+        journal = self._journal
+        assert journal is not None
+
         def report(written: Future[None]) -> None:
             self._writing = False
             if error := written.exception():
-                self._service.commit_failed(f"writing to {self._journal.path} failed: {error}", time.time())
+                self._service.commit_failed(f"writing to {journal.path} failed: {error}", time.time())
             else:
                 self._service.commit_succeeded()
             self._commit_due = time.monotonic() + (RETRY_COMMIT_SECONDS if error else PUSH_COMMIT_SECONDS)
 
         self._writing = True
-        self._when_done(self._writer.submit(self._journal.write, commit.pieces(), commit.snapshot), report)
+        self._when_done(self._writer.submit(journal.write, commit.pieces(), commit.snapshot), report)
 
     def _submit(self, header: bytes, right: Right, respond: Respond) -> None:
         """A request from another thread."""
@@ -234,11 +246,12 @@ class Daemon:
         self._replier.tidy()
         if self._access.reload():
             self._drop_subscribers()
-        keep_house(self.engine, time.time())
-        if not self.engine.storage_failure:
+        if self._journal:  # In a cluster, each partition's holders do this.
+            keep_house(self.engine, time.time())
+        if self._journal and not self.engine.storage_failure:
             self.engine.monitor.tick(time.time(), self._run_slowly)
-            if self._statsd:
-                self._statsd.close_interval(time.time())
+        if self._statsd and self._service.takes_pushes:
+            self._statsd.close_interval(time.time())
 
     def _drop_subscribers(self) -> None:
         """Subscribers send nothing whose key could be checked, so after a revocation all must connect anew."""
@@ -260,6 +273,9 @@ class Daemon:
         if self._statsd and not self.engine.storage_failure:
             self._statsd.serve(time.time())
             self._statsd.close_interval(time.time(), early=True)
+        while service.under_way and time.monotonic() < deadline + DRAIN_SECONDS:
+            zmq.zmq_poll([(self._waker.fileno(), _POLLIN)], 100)
+            self._read_mail()
         failures = self.engine.counters.commit_failures.total
         while service.commit is not None or service.owes_replies or self.engine.state.has_changes:
             if self.engine.counters.commit_failures.total > failures:
@@ -272,4 +288,8 @@ class Daemon:
         self._sockets["commands"].close(linger=500)
 
     def _about(self) -> dict[str, Any]:
-        return {"pid": os.getpid(), "disk_bytes": self._journal.disk_bytes, "endpoints": self.endpoints}
+        return {
+            "pid": os.getpid(),
+            "disk_bytes": self._journal.disk_bytes if self._journal else 0,
+            "endpoints": self.endpoints,
+        }

@@ -10,7 +10,7 @@ from typing import Any
 
 from conjugated_client import Client
 
-from ..config import ZEROMQ_SOCKETS, Endpoints, Security, load
+from ..config import ZEROMQ_SOCKETS, Cluster, Endpoints, Security, load
 from .daemon import Daemon
 
 AnyPath = str | os.PathLike[str]
@@ -22,7 +22,7 @@ def run_embedded(data: AnyPath | None, file: AnyPath | None, client_options: dic
         config = load(Path(file) if file else None, {}, {"data": os.fspath(data or Path(private, "data"))})
         config.endpoints = Endpoints(*(f"ipc://{private}/{name}" for name in ZEROMQ_SOCKETS))
         config.http.enabled, config.statsd.endpoint = False, None
-        config.security = Security()
+        config.security, config.cluster = Security(), Cluster()
         with Daemon(config) as daemon:
             thread = threading.Thread(target=daemon.run, name="conjugated-daemon", daemon=True)
             thread.start()

@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 from conjugated_client.messages import Request
+from conjugated_client.wire import Receipt
 
 from ..config import Config
 from ..logs import Tally
@@ -40,6 +41,10 @@ class Counters:
     producers_forgotten: Tally = field(default_factory=lambda: Tally("producer_forgotten", logging.INFO))
     commit_failures: Tally = field(default_factory=lambda: Tally("commit_failed", logging.ERROR))
     internal_errors: Tally = field(default_factory=lambda: Tally("internal_error", logging.ERROR))
+
+    def count(self, receipt: Receipt) -> None:
+        self.observations += receipt.accepted
+        self.refused += sum(len(group.positions) for group in receipt.refused)
 
 
 class Listing(NamedTuple):

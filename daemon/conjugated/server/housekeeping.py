@@ -10,6 +10,8 @@ from conjugated_client.messages import Settings
 
 from ..logs import log
 from ..models.coding import groups
+from ..models.compiled import Codes
+from ..streams.store import Streams
 from .engine import Engine
 
 BACKUP_SECONDS = 60.0
@@ -25,16 +27,20 @@ def keep_house(engine: Engine, now: float) -> None:
         _expire(engine, now)
 
 
+def idle_streams(streams: Streams, now: float, uptime: float) -> Codes:
+    if streams.touched.size == 1:
+        return np.empty(0, np.uint32)
+    patience = np.array([np.inf, *(kind.settings.expire_after or np.inf for kind in streams.kinds.values())])
+    patience[np.minimum(patience, GRACE_SECONDS) > uptime] = np.inf
+    size = min(streams.touched.size, streams.names.end)
+    return np.flatnonzero(now - streams.touched[:size] > patience[streams.kind_of[:size]]).astype(np.uint32)
+
+
 def _expire(engine: Engine, now: float) -> None:
     streams = engine.streams
     # The scan takes a few nanoseconds a stream, so larger daemons do it less often.
     engine.expiry_due = now + streams.touched.size / 100_000
-    if streams.touched.size == 1:
-        return
-    patience = np.array([np.inf, *(kind.settings.expire_after or np.inf for kind in streams.kinds.values())])
-    patience[np.minimum(patience, GRACE_SECONDS) > now - engine.started] = np.inf
-    size = min(streams.touched.size, streams.names.end)
-    idle = np.flatnonzero(now - streams.touched[:size] > patience[streams.kind_of[:size]]).astype(np.uint32)
+    idle = idle_streams(streams, now, now - engine.started)
     if idle.size:
         log(logging.INFO, "streams_expired", streams=idle.size, example=streams.names.texts.text(idle[0]))
         streams.assign(idle, 0, now)

@@ -31,6 +31,7 @@ _LARGEST_SENT_BYTES = 4096  # Of statistics. ZeroMQ bounds its queues by message
 class _Prefix:
     # From a random start, so that a subscriber takes a restart for a gap.
     number: int = field(default_factory=lambda: secrets.randbits(48))
+    served: float = 0.0
     queue: deque[Any] = field(default_factory=deque)  # Arrays of streams that wait to be published.
 
 
@@ -46,6 +47,10 @@ class Publisher:
     @property
     def due(self) -> float:
         return self._round_due if self._prefixes else np.inf
+
+    def subscribed(self) -> list[bytes]:
+        """The prefixes that want estimates. Safe on any thread."""
+        return sorted(prefix for prefix in self._prefixes.copy() if not prefix.startswith(ALERTS_ONLY))
 
     def read_subscriptions(self, now: float) -> None:
         for _ in range(1000):
@@ -96,10 +101,15 @@ class Publisher:
 
     def _send_updates(self, now: float) -> None:
         streams, deadline = self._streams, time.monotonic() + WORK_SECONDS
-        turns = deque(prefix for prefix, state in self._prefixes.items() if state.queue)
+        turns = deque(
+            sorted(
+                (key for key, state in self._prefixes.items() if state.queue),
+                key=lambda key: self._prefixes[key].served,
+            )
+        )
         while turns and time.monotonic() < deadline:
             prefix = turns.popleft()
-            self._prefixes[prefix] = self._prefixes.pop(prefix)  # To the back, for the next round too.
+            self._prefixes[prefix].served = time.monotonic()
             queue = self._prefixes[prefix].queue
             stream, queue[0] = int(queue[0][0]), queue[0][1:]
             if not queue[0].size:

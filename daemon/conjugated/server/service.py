@@ -10,16 +10,25 @@ import msgpack
 import msgspec
 
 from conjugated_client import limits
-from conjugated_client.errors import BadRequest, ConjugatedError, Forbidden, OverLimit, Unavailable, brief, refusal
+from conjugated_client.errors import (
+    BadRequest,
+    ConjugatedError,
+    Forbidden,
+    Interrupted,
+    OverLimit,
+    Unavailable,
+    brief,
+    refusal,
+)
 from conjugated_client.messages import PROTOCOL_VERSION, Change, ObserveMany, Request
-from conjugated_client.wire import Frames, attach
+from conjugated_client.wire import Frames, Receipt, attach
 
 from ..logs import log
 from ..models.figures import Undefined
 from ..storage.producers import Answer
 from ..storage.state import Commit
 from . import operations
-from .engine import OPERATIONS, Engine, Later, Right
+from .engine import OPERATIONS, Engine, Later, Operation, Right
 
 Respond = Callable[[bytes], None]
 MOST_HELD_REPLIES = 10_000
@@ -37,7 +46,7 @@ class _Envelope(msgspec.Struct):
     id: int | None = None
 
 
-def _success(result: Any, request_id: int | None) -> bytes:
+def success(result: Any, request_id: int | None) -> bytes:
     fields = {"ok": True, "result": result}
     if type(result) is Undefined:
         fields |= {"result": None, "undefined": result.reason}
@@ -50,7 +59,8 @@ def _success(result: Any, request_id: int | None) -> bytes:
 
 
 def failure(error: ConjugatedError, request_id: int | None) -> bytes:
-    reply = {"ok": False, "error": {"code": error.code, "message": str(error)[:2000]}}
+    partly = {"maybe_applied": True} if isinstance(error, Interrupted) else {}
+    reply = {"ok": False, "error": {"code": error.code, "message": str(error)[:2000], **partly}}
     return _encode(reply if request_id is None else {**reply, "id": request_id})
 
 
@@ -68,6 +78,16 @@ class Service:
     def owes_replies(self) -> bool:
         return bool(self._held)
 
+    @property
+    def takes_pushes(self) -> bool:
+        """While it does not, they wait in their senders' queues."""
+        return not self.engine.storage_failure
+
+    @property
+    def under_way(self) -> bool:
+        """Whether changes are out of its hands, and not yet stored."""
+        return False
+
     def receive(self, header: Any, arrays: Frames, right: Right, respond: Respond, now: float) -> bool:
         """Handles one request. Gives whether it was answered at once."""
         request = None
@@ -78,20 +98,36 @@ class Service:
                 held = f"has the {right.name.lower()} right" if right else "is revoked"
                 name = request.__struct_config__.tag
                 raise Forbidden(f"{name} needs the {operation.right.name.lower()} right, and this key {held}")
-            if isinstance(request, Change):
-                self._held.append((respond, self._change(request, now)))
+            if (reply := self.dispatch(request, operation, header, respond, now)) is None:
                 return False
-            if operation.slow:
-                self._check_not_busy()
-            result = operation.handle(self.engine, request, now)
-            if type(result) is Later:
-                self._defer(result, request.id, respond, now)
-                return False
-            reply = _success(result, request.id)
         except Exception as error:
             reply = self._failure(error, _envelope(header).id if request is None else request.id, now)
         respond(reply)
         return True
+
+    def dispatch(
+        self, request: Request, operation: Operation, header: Any, respond: Respond, now: float
+    ) -> bytes | None:
+        """The reply, or None if `respond` will get it later."""
+        if isinstance(request, Change):
+            self._held.append((respond, self._change(request, now)))
+            return None
+        if operation.slow:
+            self._check_not_busy()
+        result = operation.handle(self.engine, request, now)
+        if type(result) is Later:
+            self._defer(result, request.id, respond, now)
+            return None
+        return success(result, request.id)
+
+    def apply_logged(self, header: bytes, arrays: Frames, now: float) -> bytes:
+        """A change that a cluster's log holds already, so that its reply need not wait."""
+        try:
+            request = self._parse(header, arrays)
+            assert isinstance(request, Change)
+            return self._change(request, now)
+        except Exception as error:
+            return self._failure(error, None, now)
 
     def _parse(self, header: Any, arrays: Frames) -> Request:
         if len(header) > limits.HEADER_BYTES:
@@ -133,7 +169,7 @@ class Service:
 
     def _apply(self, request: Change, now: float) -> bytes:
         try:
-            return _success(OPERATIONS[type(request)].handle(self.engine, request, now), request.id)
+            return success(OPERATIONS[type(request)].handle(self.engine, request, now), request.id)
         except Exception as error:
             return self._failure(error, request.id, now)
 
@@ -144,7 +180,7 @@ class Service:
     def _defer(self, later: Later, request_id: int | None, respond: Respond, now: float) -> None:
         def compute() -> bytes:
             try:
-                return _success(later.compute(), request_id)
+                return success(later.compute(), request_id)
             except Exception as error:
                 return self._failure(error, request_id, now)
 
@@ -182,15 +218,18 @@ class Service:
         self.take_unacknowledged(ObserveMany(names, values), now)
 
     def take_unacknowledged(self, batch: ObserveMany, now: float) -> None:
-        names, values, counters = batch.stream, batch.values, self.engine.counters
-        if not names:
-            return
         try:
-            receipt = operations.observing.observe_many(self.engine, batch, now)
+            if batch.stream:
+                self._count_losses(batch, operations.observing.observe_many(self.engine, batch, now), now)
         except Exception as error:
-            counters.pushes_dropped.add(len(names), now, cause=repr(error), exc_info=error)
+            self._count_losses(batch, error, now)
+
+    def _count_losses(self, batch: ObserveMany, outcome: Receipt | Exception, now: float) -> None:
+        names, values, counters = batch.stream, batch.values, self.engine.counters
+        if isinstance(outcome, Exception):
+            counters.pushes_dropped.add(len(names), now, cause=repr(outcome), exc_info=outcome)
             return
-        for group in receipt.refused:
+        for group in outcome.refused:
             first = group.positions[0]
             counters.pushes_refused.add(
                 len(group.positions), now, cause=str(refusal(names[first], values[first], group.reason))

@@ -102,9 +102,10 @@ class StatsdListener:
         seconds = now - self._counted_until
         if 0 <= seconds < self._settings.seconds and not early:
             return
-        self._counted_until, streams = now, self._service.engine.streams
-        # Quiet seconds count too, but must not bring a deleted stream back.
-        self._counters = {name: each for name, each in self._counters.items() if each.sampled or streams.exists(name)}
+        self._counted_until, engine = now, self._service.engine
+        # Quiet seconds count too, but must not bring a deleted stream back. A cluster's daemon cannot tell.
+        exists = bool if engine.config.cluster.servers else engine.streams.exists
+        self._counters = {name: each for name, each in self._counters.items() if each.sampled or exists(name)}
         counts, exposures = [], []
         for counter in self._counters.values():
             counter.rate = counter.sampled / counter.scaled if counter.sampled else counter.rate

@@ -58,6 +58,10 @@ class Producers:
         producer = self._among(name).get(name)
         return None if producer is None else producer.floor
 
+    def has_answered(self, name: str, sequence: int) -> bool:
+        producer = self._among(name).get(name)
+        return producer is not None and sequence in producer.answers
+
     def first_answer(self, name: str, sequence: int, floor: int) -> bytes | None:
         """The reply that this number got before, or None if it is new and may be applied."""
         producer = self._among(name).get(name)

@@ -72,11 +72,22 @@ class State:
     def has_changes(self) -> bool:
         return self.streams.has_changes or bool(self.producers.records or self.alerts.records)
 
+    @property
+    def _wasteful(self) -> bool:
+        garbage = self.streams.garbage_bytes
+        return garbage > 1 << 20 and garbage > self.streams.held_bytes // 2
+
+    def discard_changes(self, now: float) -> None:
+        """In place of a commit, where the changes came from a log that holds them already."""
+        if self._wasteful:
+            self.streams = compacted(self.streams, now)
+        self.streams.forget_changes()
+        self.producers.records, self.alerts.records = [], []
+
     def take_commit(self, now: float) -> Commit:
         others: list[AnyRecord] = [*self.producers.records, *self.alerts.records]
         self.producers.records, self.alerts.records = [], []
-        garbage = self.streams.garbage_bytes
-        wasteful = garbage > 1 << 20 and garbage > self.streams.held_bytes // 2
+        wasteful = self._wasteful
         budget = max(JOURNAL_RATIO * self._snapshot_cost, SMALLEST_JOURNAL_BYTES)
         if not wasteful and self._journal_cost <= budget:
             records: list[AnyRecord] = [*self.streams.take_records(), *others]

@@ -77,6 +77,12 @@ class Texts(NamedTuple):
             tied, groups, depth = tied[still], np.cumsum(differs[still]), depth + width
         return order
 
+    def hashes(self) -> Codes:
+        """The same in every process and release, since a cluster's partitions rest on them."""
+        hashes = np.empty(self.size, np.uint32)
+        _fixed_hashes(*self, hashes)
+        return hashes
+
     def start_with(self, prefix: bytes, chosen: Codes) -> Mask:
         found = np.empty(chosen.size, np.uint8)
         _start_with(*self, chosen, np.frombuffer(prefix, np.uint8), found)
@@ -245,6 +251,16 @@ def _start_with(content: Bytes, starts: Offsets, chosen: Codes, prefix: Bytes, f
     for i in range(chosen.size):
         start = starts[chosen[i]]
         found[i] = starts[chosen[i] + 1] - start > prefix.size and _equal(content, start, prefix, 0, prefix.size)
+
+
+@kernel
+def _fixed_hashes(content: Bytes, starts: Offsets, hashes: CodesOut) -> None:
+    """FNV-1a, with its high bits mixed into the low ones that a remainder uses."""
+    for i in range(hashes.size):
+        state = np.uint64(0xCBF29CE484222325)
+        for offset in range(starts[i], starts[i + 1] - 1):
+            state = (state ^ np.uint64(content[offset])) * np.uint64(0x100000001B3)
+        hashes[i] = ((state ^ (state >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Parcels: copies of streams, known by name, for slow work and for moving them between stores."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -139,28 +140,40 @@ def compacted(streams: Streams, now: float) -> Streams:
 
 
 class _Packed(msgspec.Struct, array_like=True):
-    settings: Settings
-    names: list[str]
+    settings: msgspec.Raw
+    names: bytes
     owners: bytes
     rows: bytes
-    labels: list[str]
+    labels: bytes
 
 
 def pack(parcel: Parcel) -> bytes:
+    settings = msgspec.Raw(msgspec.msgpack.encode(parcel.kind.settings))
     arrays = parcel.owners.tobytes(), parcel.rows.tobytes()
-    return msgspec.msgpack.encode(_Packed(parcel.kind.settings, parcel.names.tolist(), *arrays, parcel.labels.tolist()))
+    return msgspec.msgpack.encode(
+        _Packed(settings, bytes(parcel.names.joined()), *arrays, bytes(parcel.labels.joined()))
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _kind(settings: bytes) -> Kind:
+    return Kind(msgspec.msgpack.decode(settings, type=Settings))
+
+
+def unpack_trusted(content: bytes) -> Parcel:
+    packed = msgspec.msgpack.decode(content, type=_Packed)
+    kind, owners = _kind(bytes(packed.settings)), np.frombuffer(packed.owners, np.uint32).copy()
+    rows = np.frombuffer(packed.rows).reshape(owners.size, kind.memory.row_width).copy()
+    return Parcel(kind, Texts.split(packed.names), owners, rows, Texts.split(packed.labels))
 
 
 def unpack(content: Any) -> Parcel:
     """Checks everything, since kernels trust what is in a table."""
     try:
-        packed = msgspec.msgpack.decode(content, type=_Packed)
-        kind = Kind(packed.settings)
-        owners = np.frombuffer(packed.owners, np.uint32).copy()
-        rows = np.frombuffer(packed.rows).reshape(owners.size, kind.memory.row_width).copy()
+        parcel = unpack_trusted(content)
+        kind, owners, names, labels = parcel.kind, parcel.owners, parcel.names.tolist(), parcel.labels.tolist()
     except (msgspec.DecodeError, RecursionError, TypeError, ValueError) as error:
         raise BadRequest(f"the parcel is malformed: {error}") from None
-    names, labels = packed.names, packed.labels
     if invalid := [text for text in (*names, *labels) if not is_name(text)]:
         raise Refused(f"names and labels are {NAME_RULE}; got {brief(invalid[0])}")
     if kind.model.labelled:
@@ -170,7 +183,6 @@ def unpack(content: Any) -> Parcel:
         fits = not labels and np.array_equal(owners, sequence(len(names)))
     if not names or len(set(names)) != len(names) or not fits:
         raise BadRequest("the parcel's names, labels and rows do not fit together")
-    parcel = Parcel(kind, Texts.of(names), owners, rows, Texts.of(labels))
     check_possible(parcel)
     return parcel
 

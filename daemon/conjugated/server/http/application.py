@@ -79,7 +79,7 @@ def application(config: Config, ask: Ask) -> ASGIApp:
     async def result_of(op: str, **fields: Any) -> Any:
         reply = await reply_to({"op": op, **fields}, Right.READ)
         if not reply["ok"]:
-            raise from_wire(**reply["error"])
+            raise from_wire(reply["error"]["code"], reply["error"]["message"])
         return reply["result"]
 
     async def operate(request: Request) -> Response:

@@ -78,7 +78,7 @@ def browse(engine: Engine, request: messages.Browse, now: float) -> Any:
             arms = _arms(engine, page(listing), now)
             quick = all(parcel.kind.model.vectorised for parcel, _ in arms.parcels)
             return rows(listing, arms) if quick else Later(lambda: rows(listing, arms))
-    everything = Arms(list(extract(streams, streams.select(_search_pattern(request.search)))), None, now)
+    everything = Arms(list(extract(streams, streams.select(search_pattern(request.search)))), None, now)
     version = streams.version
 
     def sort() -> dict[str, Any]:
@@ -93,7 +93,7 @@ def browse(engine: Engine, request: messages.Browse, now: float) -> Any:
     return Later(sort)
 
 
-def _search_pattern(search: str) -> str:
+def search_pattern(search: str) -> str:
     """Plain text is found anywhere in a name, in either case."""
     if has_wildcard(search):
         return search

@@ -22,10 +22,9 @@ def observe_many(engine: Engine, request: messages.ObserveMany, now: float) -> R
     ingest(engine.streams, engine.policy, names, observations, now)
     engine.monitor.observed(engine.policy, names, observations, now)
     refused = [Refusals(*group) for group in observations.verdicts.grouped()]
-    accepted = len(observations) - sum(len(group.positions) for group in refused)
-    engine.counters.observations += accepted
-    engine.counters.refused += len(observations) - accepted
-    return Receipt(accepted, refused)
+    receipt = Receipt(len(observations) - sum(len(group.positions) for group in refused), refused)
+    engine.counters.count(receipt)
+    return receipt
 
 
 def batch_of_one(request: messages.Observe | messages.Amend, value: Any) -> messages.ObserveMany:

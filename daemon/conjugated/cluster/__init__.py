@@ -1,0 +1,1 @@
+"""Several daemons that serve the same streams. JetStream orders and replicates; docs/cluster.md explains."""

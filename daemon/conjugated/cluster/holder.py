@@ -1,0 +1,117 @@
+"""Holding a partition: following its log, answering for it, and keeping the log short."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from conjugated_client.errors import ConjugatedError, Unavailable
+
+from ..config import Config
+from ..logs import log
+from ..server.engine import Right
+from ..server.service import failure, success
+from .bus import Bus
+from .log import POSITION, Log, LogFull
+from .records import AnyQuestion, Barrier, Changed, Gather, Read
+from .replica import Replica
+
+FETCH_AHEAD = 32
+KEPT_VERDICTS = 4096
+# A snapshot is due after this many records, or three times its own size, so that loading stays quick.
+SNAPSHOT_RECORDS, SMALLEST_LOG_BYTES = 5000, 8 << 20
+
+
+def run_slowly(compute: Callable[[], Any], respond: Callable[[Any], None]) -> None:
+    asyncio.get_running_loop().run_in_executor(None, compute).add_done_callback(lambda done: respond(done.result()))
+
+
+class Holder:
+    def __init__(self, config: Config, bus: Bus, partition_log: Log) -> None:
+        self._config, self._bus, self.log = config, bus, partition_log
+        self.replica = Replica(config, run_slowly, time.time())
+        self.ready = False
+        self._lock, self._barrier_lock, self._barriers = asyncio.Lock(), asyncio.Lock(), 0
+        self._told: dict[int, bytes] = {}  # Chunks that daemons passed on once JetStream had stored them.
+        self._verdicts: dict[int, tuple[bytes, bytes | None]] = {}  # With the start of each one's chunk.
+        self._snapshot_position = self._snapshot_bytes = self._log_bytes = 0
+
+    async def catch_up(self) -> None:
+        await self._advance((await self.log.extent())[1])
+
+    async def _advance(self, target: int) -> None:
+        async with self._lock:
+            while (position := self.replica.position + 1) <= target:
+                if position not in self._told:
+                    wanted = [
+                        at for at in range(position, min(position + FETCH_AHEAD, target + 1)) if at not in self._told
+                    ]
+                    fetched = await asyncio.gather(*map(self.log.fetch, wanted))
+                    self._told |= {at: chunk for at, chunk in zip(wanted, fetched, strict=True) if chunk is not None}
+                if (chunk := self._told.pop(position, None)) is None:
+                    await self._load_snapshot()
+                    continue
+                self._verdicts[position] = chunk[:16], self.replica.apply(chunk)
+                self._verdicts.pop(position - KEPT_VERDICTS, None)
+                self._log_bytes += len(chunk)
+
+    async def _load_snapshot(self) -> None:
+        position, _ = await self.log.extent()
+        if position <= self.replica.position:
+            raise Unavailable(f"the log of partition {self.log.partition} lacks record {self.replica.position + 1}")
+        stored = await self.log.load_snapshot(position)
+        self.replica = Replica(self._config, run_slowly, time.time(), position, stored)
+        self._told, self._verdicts = {at: chunk for at, chunk in self._told.items() if at > position}, {}
+        self._snapshot_position, self._snapshot_bytes, self._log_bytes = position, len(stored), 0
+
+    async def on_record(self, notice: bytes) -> bytes | None:
+        """Gives the verdict on a record that a daemon has just stored."""
+        (position,), chunk = POSITION.unpack_from(notice), notice[POSITION.size :]
+        if position > self.replica.position:
+            self._told[position] = chunk
+        await self._advance(position)
+        self._told.pop(position, None)
+        applied, verdict = self._verdicts.get(position, (chunk[:16], None))
+        if applied != chunk[:16]:
+            # What is here may be the only copy of what NATS lost, so it is kept, but it answers for nothing.
+            log(logging.ERROR, "log_rewound", partition=self.log.partition, position=position)
+            return None
+        return verdict
+
+    async def barrier(self) -> None:
+        """Readers that wait together share one."""
+        begun = self._barriers
+        async with self._barrier_lock:
+            if self._barriers > begun + 1:
+                return
+            try:
+                if await self.on_record(await self.log.append(Barrier())) is None:
+                    raise Unavailable(f"this daemon's copy of partition {self.log.partition} does not match its log")
+            except LogFull:
+                await self.catch_up()
+            self._barriers += 1
+
+    async def answer(self, question: AnyQuestion) -> bytes:
+        if not isinstance(question, Changed):
+            await self.barrier()
+        if isinstance(question, Read):
+            reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+            self.replica.service.receive(question.header, [], Right.ADMIN, reply.set_result, time.time())
+            return await asyncio.shield(reply)
+        try:
+            found = self.replica.gather(question) if isinstance(question, Gather) else self.replica.changed(question)
+            return success(msgspec.Raw(msgspec.msgpack.encode(found)), None)
+        except ConjugatedError as error:
+            return failure(error, None)
+
+    async def snapshot_if_due(self) -> None:
+        budget = min(max(3 * self._snapshot_bytes, SMALLEST_LOG_BYTES), self.log.most_bytes // 4)
+        records = max(SNAPSHOT_RECORDS, self._snapshot_bytes // 4096)
+        if self._log_bytes > budget or self.replica.position - self._snapshot_position > records:
+            position, log_bytes, snapshot = self.replica.position, self._log_bytes, self.replica.snapshot(time.time())
+            await self.log.trim_behind(position, snapshot)
+            self._snapshot_position, self._snapshot_bytes = position, len(snapshot)
+            self._log_bytes -= log_bytes

@@ -1,0 +1,141 @@
+"""One partition's state, without I/O. Every holder applies the same records to it, and so they agree."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from conjugated_client.errors import ConjugatedError
+from conjugated_client.messages import Configured
+from conjugated_client.results import Alert
+from conjugated_client.wire import Receipt
+
+from ..config import Config, History
+from ..monitoring.alerts import MOST_FIRING
+from ..server.engine import Engine
+from ..server.housekeeping import idle_streams
+from ..server.service import Service, failure, success
+from ..storage.journal import FORMAT_VERSION, StorageError
+from ..storage.producers import Admit, Answer
+from ..storage.state import State
+from ..streams.columns import grown
+from ..streams.parcels import absorb, extract, pack, unpack_trusted
+from ..streams.store import News
+from .bus import assemble
+from .records import Absorb, Announce, Apply, Changed, Enrol, Expire, Gather, Gathered, Record, Rules, Snapshot
+
+OUTDATED = b"outdated"
+_DONE = success(None, None)
+_decode = msgspec.msgpack.Decoder(Record).decode
+
+
+class Replica:
+    def __init__(
+        self,
+        config: Config,
+        run_slowly: Callable[..., None],
+        now: float,
+        position: int = 0,
+        stored: bytes | None = None,
+    ) -> None:
+        snapshot = msgspec.msgpack.decode(stored, type=Snapshot) if stored else Snapshot(FORMAT_VERSION, None, {}, [])
+        if snapshot.format != FORMAT_VERSION:
+            raise StorageError(f"a snapshot has format version {snapshot.format}, from a newer release")
+        history = History(-(-config.history.megabytes // config.cluster.partitions))
+        config = msgspec.structs.replace(
+            config, history=history, limits=msgspec.structs.replace(config.limits), streams=[]
+        )
+        self.engine = Engine(config, State((piece, True) for piece in snapshot.pieces), now)
+        self.engine.monitor.proposals = []
+        self.service, self.position = Service(self.engine, run_slowly), position
+        self._unfinished, self._rules = snapshot.unfinished, snapshot.rules
+        self._changed_at, self._stamped = np.zeros(1, np.int64), self.engine.streams
+        self._follow_rules()
+
+    def _follow_rules(self) -> None:
+        if self._rules is not None:
+            self.engine.policy, self.engine.config.limits.producers = self._rules.policy, self._rules.most_producers
+
+    def snapshot(self, now: float) -> bytes:
+        pieces = list(self.engine.state.snapshot(now).pieces())
+        return msgspec.msgpack.encode(Snapshot(FORMAT_VERSION, self._rules, self._unfinished, pieces))
+
+    def apply(self, chunk: bytes) -> bytes | None:
+        """Takes the log's next chunk. Gives the verdict, if that completes a record."""
+        self.position += 1
+        if (content := assemble(self._unfinished, chunk)) is None:
+            return None
+        record, state = _decode(content), self.engine.state
+        verdict = _DONE
+        match record.body:
+            case Apply(header, arrays):
+                verdict = self.service.apply_logged(header, arrays, record.time)
+            case Absorb() as summaries:
+                verdict = self._absorb(summaries, record.time)
+            case Enrol(producer) if state.producers.floor(producer) is None:
+                state.producers.record(Admit(producer))
+                state.producers.trim(self.engine.config.limits.producers)
+            case Rules() as rules:
+                self._rules = rules
+                self._follow_rules()
+            case Expire():
+                state.streams.assign(idle_streams(state.streams, record.time, np.inf), 0, record.time)
+            case Announce(verdicts):
+                for proposed in verdicts:  # Two holders may both have seen it.
+                    firing = (proposed.name, proposed.stream) in state.alerts.firing
+                    event = Alert(state.alerts.last_number + 1, record.time, *proposed)
+                    room = len(state.alerts.firing) < MOST_FIRING
+                    if {"firing": room and not firing, "cleared": firing}.get(event.state, True):
+                        state.alerts.record(event)
+                        self.engine.monitor.unpublished.append(event)
+        state.discard_changes(record.time)
+        return verdict
+
+    def _absorb(self, summaries: Absorb, now: float) -> bytes:
+        streams, producers = self.engine.streams, self.engine.state.producers
+        try:
+            if first := producers.first_answer(summaries.producer, summaries.sequence, summaries.floor):
+                return first
+        except ConjugatedError as error:
+            return failure(error, None)
+        parcels = [(parcel, streams.names.find(parcel.names)) for parcel in map(unpack_trusted, summaries.parcels)]
+        for parcel, members in parcels:
+            tables = streams.table_of_kind[streams.kind_of[members]]
+            table = streams.tables.get(int(tables[0]))
+            if table is None or tables.min() != tables.max() or table.kind.table_key != parcel.kind.table_key:
+                return OUTDATED
+            most_rows = table.row_counts(streams.first_row[members]) + np.bincount(
+                parcel.owners, minlength=members.size
+            )
+            if parcel.kind.model.labelled and most_rows.max() > self.engine.policy.most_labels:
+                return OUTDATED
+        for parcel, members in parcels:
+            absorb(streams, members, parcel, now)
+            streams.flag(members, News.LIVE * summaries.live)
+        verdict = success(Receipt(summaries.observations, []), None)
+        producers.record(Answer(summaries.producer, summaries.floor, summaries.sequence, verdict))
+        return verdict
+
+    def gather(self, question: Gather) -> Gathered:
+        state, pattern = self.engine.state, question.pattern
+        chosen = state.streams.select(pattern if isinstance(pattern, str) else state.streams.split_known(pattern)[0])
+        configured = [Configured(override.pattern, override.changes) for override in state.streams.overrides]
+        answered = state.producers.has_answered(question.producer or "", question.sequence or 0)
+        return Gathered(self.position, self._packed(chosen[: question.limit]), chosen.size, configured, answered)
+
+    def changed(self, question: Changed) -> Gathered:
+        streams = self.engine.streams
+        if streams is not self._stamped:  # A compaction renumbered the streams, and flagged them all.
+            self._changed_at, self._stamped = np.zeros(1, np.int64), streams
+        self._changed_at = grown(self._changed_at, self._changed_at.size, streams.names.end)
+        self._changed_at[streams.take_news(News.PUBLISH)] = self.position
+        fresh = np.flatnonzero(
+            (self._changed_at[: streams.names.end] > question.after) & (streams.kind_of[: streams.names.end] > 0)
+        )
+        numbers, texts = fresh.astype(np.uint32), streams.names.texts
+        chosen = numbers[np.any([texts.start_with(prefix, numbers) for prefix in question.prefixes], axis=0)]
+        return Gathered(self.position, self._packed(chosen), chosen.size)
+
+    def _packed(self, chosen: Any) -> list[bytes]:
+        return [pack(parcel) for parcel, _ in extract(self.engine.streams, chosen)]

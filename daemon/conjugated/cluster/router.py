@@ -1,0 +1,245 @@
+"""Any daemon takes any request: a change becomes records, and a read goes to holders or gathers from them."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable, Iterable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from conjugated_client import messages
+from conjugated_client.errors import BadRequest, Interrupted, Uncertain, UnknownProducer
+from conjugated_client.messages import Change, Pattern, Request
+from conjugated_client.wire import Receipt, Refusals, Reply, decode_reply
+
+from ..config import Config
+from ..models.coding import groups
+from ..server.engine import OPERATIONS, Engine, Later
+from ..server.operations.monitoring import search_pattern
+from ..storage.state import State
+from ..streams.batch import read_batch
+from ..streams.kinds import Kind
+from ..streams.names import Texts
+from ..streams.parcels import install, pack, unpack, unpack_trusted
+from ..streams.patterns import Glob, has_wildcard
+from ..streams.records import Override
+from .node import TRANSIENT, Node
+from .records import AnyBody, Enrol, Gather, Gathered, Read
+from .replica import OUTDATED
+from .splitting import VALUES_PER_NAME, as_record, share, summaries
+
+UNNUMBERED_SECONDS = 20.0
+MOST_KNOWN_KINDS = 200_000
+
+
+def result_of(content: bytes | Reply, shape: Any = Any) -> Any:
+    reply = decode_reply(content) if isinstance(content, bytes) else content
+    if error := reply.failure():
+        raise error
+    return msgspec.msgpack.decode(reply.result, type=shape)
+
+
+async def all_of(work: Iterable[Awaitable[Any]]) -> list[Any]:
+    """Waits for every one before raising, so that none goes on unseen."""
+    results = await asyncio.gather(*work, return_exceptions=True)
+    for error in (result for result in results if isinstance(result, BaseException)):
+        raise error
+    return results
+
+
+class Router:
+    def __init__(self, config: Config) -> None:
+        self.node = Node(config, lambda stream: self.change(messages.Reset(pattern=[stream])))
+        # For gathered copies of streams: rules, but nothing to watch.
+        self._config = msgspec.structs.replace(config, alerts=[], changes=[])
+        self._raw_only = [Glob(rule.match) for rule in config.changes]
+        self._kinds: dict[str, Kind | None] = {}  # As last seen; None where summaries will not do.
+        self._backups: dict[str, Any] = {}
+        self._listing: tuple[str, float, Engine] | None = None
+        self._producer: str | None = None  # This daemon's own, for changes that come without a number.
+        self._last_number, self._open_numbers = 0, set[int]()
+
+    # Reads
+
+    def _shares(self, pattern: Pattern) -> dict[int, Pattern]:
+        if isinstance(pattern, str):
+            return dict.fromkeys(self.node.partitions if has_wildcard(pattern) else [self._home(pattern)], pattern)
+        homes = self.node.partition_of(Texts.of([name.replace("\0", "") for name in pattern]))
+        return {partition: [pattern[i] for i in members] for partition, members in groups(homes)}
+
+    def _home(self, name: str) -> int:
+        return next(iter(self._shares([name])))
+
+    async def _gather(self, pattern: Pattern, **options: Any) -> tuple[Engine, list[Gathered]]:
+        """An engine of its own with copies of the matching streams, on which the single daemon's code can run."""
+        asked = (self.node.ask(partition, Gather(own, **options)) for partition, own in self._shares(pattern).items())
+        gathered, now = [result_of(reply, Gathered) for reply in await all_of(asked)], time.time()
+        engine = Engine(self._config, State(), now)
+        engine.backups = self._backups
+        for each in gathered:
+            for parcel in each.parcels:
+                install(engine.streams, unpack_trusted(parcel), now)
+            for configured in each.configured:
+                engine.streams.override(Override(*configured))
+        return engine, gathered
+
+    async def read(self, request: Request, header: bytes) -> Any:
+        """The result, or as bytes a holder's whole reply."""
+        stream, matching = getattr(request, "stream", None), None
+        if isinstance(stream, str) and not isinstance(request, messages.Alerts):
+            return await self.node.ask(self._home(stream), Read(header))
+        if isinstance(request, messages.Browse):
+            engine = await self._for_browsing(search_pattern(request.search))
+        elif isinstance(request, messages.Overview):
+            engine, gathered = await self._gather(request.pattern, limit=request.limit)
+            matching = sum(each.matching for each in gathered)
+        else:
+            whole = isinstance(request, messages.Backup) and request.copy is None
+            engine, _ = await self._gather(
+                "*" if whole else getattr(request, "pattern", getattr(request, "streams", []))
+            )
+        if isinstance(request, messages.Alerts | messages.Browse):
+            engine.state.alerts = await self.node.alerts()
+        result = OPERATIONS[type(request)].handle(engine, request, time.time())
+        result = await asyncio.to_thread(result.compute) if type(result) is Later else result
+        return result if matching is None else result | {"total": matching}
+
+    async def _for_browsing(self, pattern: str) -> Engine:
+        held = self._listing
+        if held is None or held[0] != pattern or time.monotonic() > held[1] + held[2].streams.count / 20_000:
+            held = self._listing = pattern, time.monotonic(), (await self._gather(pattern))[0]
+        return held[2]
+
+    # Changes
+
+    async def change(self, request: Change) -> Any:
+        numbering = request.producer, request.sequence, request.floor
+        if isinstance(request, messages.Register):
+            return await self._register()
+        if None not in numbering:
+            return await self._numbered(request)
+        if numbering != (None, None, None):
+            raise BadRequest("producer, sequence and floor go together")
+        # Only with a number can an append whose fate is unknown be tried again.
+        self._last_number = number = self._last_number + 1
+        self._open_numbers.add(number)
+        deadline, tried = time.monotonic() + UNNUMBERED_SECONDS, False
+        try:
+            while True:
+                try:
+                    request.producer = self._producer = request.producer or self._producer or await self._register()
+                    request.sequence, request.floor = number, min(self._open_numbers)
+                    return await self._numbered(request)
+                except (UnknownProducer, Uncertain) as error:
+                    request.producer = self._producer = None
+                    if tried or isinstance(error, Uncertain):
+                        raise Uncertain("the change may or may not have been applied") from None
+                except TRANSIENT:
+                    tried = True
+                    if time.monotonic() > deadline:
+                        raise
+                    await asyncio.sleep(0.25)
+        finally:
+            self._open_numbers.discard(number)
+
+    async def _register(self) -> str:
+        producer = secrets.token_hex(8)
+        await all_of(self.node.submit(partition, Enrol(producer)) for partition in self.node.partitions)
+        return producer
+
+    async def _submit(self, records: dict[int, AnyBody]) -> dict[int, bytes]:
+        try:
+            return dict(
+                zip(records, await all_of(self.node.submit(*record) for record in records.items()), strict=True)
+            )
+        except TRANSIENT as error:
+            raise Interrupted(f"the cluster cannot store it now: {error or type(error).__name__}") from None
+
+    def _results(self, verdicts: Iterable[bytes], shape: Any = Any) -> list[Any]:
+        replies = list(map(decode_reply, verdicts))
+        forgotten = [isinstance(reply.failure(), UnknownProducer) for reply in replies]
+        if any(forgotten) and not all(forgotten):
+            raise Uncertain("some partitions have forgotten this producer, so only the others applied the change")
+        return [result_of(reply, shape) for reply in replies]
+
+    async def _numbered(self, request: Change) -> Any:
+        if type(request) is messages.ObserveMany:
+            return await self._observe_many(request)
+        replace = msgspec.structs.replace
+        parts: dict[int, Change] = dict.fromkeys(self.node.partitions, request)
+        if isinstance(request, messages.Reset | messages.Configure):
+            stream = getattr(request, "stream", None)
+            pattern = request.pattern if stream is None else [stream] if isinstance(stream, str) else stream
+            field, request = "pattern" if stream is None else "stream", await self._rehearsed(request, pattern or [])
+            parts = {at: replace(request, **{field: own}) for at, own in self._shares(pattern or []).items()}
+        elif isinstance(request, messages.Load) and request.parcel is not None:
+            parcel = unpack(request.parcel)
+            homes = self.node.partition_of(parcel.names)
+            parts = {
+                at: replace(request, parcel=pack(parcel.only(homes == at)) if at in homes else None)
+                for at in (parts if request.configured else set(homes.tolist()))
+            }
+        elif hasattr(request, "stream"):
+            parts = {self._home(str(request.stream)): request}
+        results = self._results((await self._submit({at: as_record(part) for at, part in parts.items()})).values())
+        if isinstance(request, messages.Reset | messages.Configure):
+            return sum(results)
+        return max(results) if isinstance(request, messages.BeginImport) else results[0]
+
+    async def _rehearsed(self, request: Any, pattern: Pattern) -> Any:
+        """Tries a change on copies first, so that one partition does not refuse what the others have done."""
+        limit = 0 if isinstance(request, messages.Reset) and isinstance(pattern, str) else None
+        engine, gathered = await self._gather(
+            pattern, limit=limit, producer=request.producer, sequence=request.sequence
+        )
+        engine.streams.forget_changes()
+        if isinstance(request, messages.Configure) or not any(each.answered for each in gathered):
+            OPERATIONS[type(request)].handle(engine, request, time.time())
+        remembered = [record.changes for record in engine.streams.take_records() if isinstance(record, Override)]
+        return msgspec.structs.replace(request, **remembered[0]) if remembered else request
+
+    async def _observe_many(self, batch: messages.ObserveMany) -> Receipt:
+        now = time.time()
+        names, observations = read_batch(batch, now)
+        records: dict[int, AnyBody] = {}
+        worth_it = len(observations) >= VALUES_PER_NAME * names.size > 0
+        kinds = [self._kinds.get(name) for name in names.tolist()] if worth_it else [None]
+        if None not in kinds:
+            records |= summaries(batch, names, observations, kinds, self.node.partition_of, now)  # type: ignore[arg-type]
+        verdicts = await self._submit(records)
+        outdated = [partition for partition, verdict in verdicts.items() if verdict == OUTDATED]
+        positions: dict[int, Any] = {}
+        if outdated or not records or any(receipt.refused for receipt in self._results(verdicts.values(), Receipt)):
+            positions = dict(groups(self.node.partition_of(names).take(observations.codes)))
+            raw = outdated if records else positions
+            verdicts |= await self._submit({at: share(batch, names, observations, positions[at]) for at in raw})
+            if worth_it and (outdated or not all(map(self._kinds.__contains__, names.tolist()))):
+                self.node.bus.spawn(self._learn_kinds(names))
+        receipts, refused = self._results(verdicts.values(), Receipt), dict[str, list[int]]()
+        for partition, receipt in zip(verdicts, receipts, strict=True):
+            for group in receipt.refused:
+                refused.setdefault(group.reason, []).extend(positions[partition][group.positions].tolist())
+        groups_in_order = sorted(
+            (Refusals(reason, sorted(own)) for reason, own in refused.items()), key=lambda group: group.positions[0]
+        )
+        return Receipt(sum(receipt.accepted for receipt in receipts), groups_in_order)
+
+    async def _learn_kinds(self, names: Texts) -> None:
+        listed = names.tolist()
+        self._kinds = self._kinds if len(self._kinds) < MOST_KNOWN_KINDS else {}
+        self._kinds |= dict.fromkeys(listed)
+        try:
+            streams = (await self._gather(listed))[0].streams
+        except TRANSIENT:
+            self._kinds = {}
+            raise
+        watched = np.any([np.zeros(names.size, bool), *(glob.matches(names) for glob in self._raw_only)], axis=0)
+        for name, number, is_watched in zip(
+            listed, streams.kind_of[streams.names.find(names)].tolist(), watched, strict=True
+        ):
+            kind = streams.kinds.get(number)
+            if kind is None:  # It has had no value yet. Any settings do until then, since one will find them outdated.
+                kind = Kind(messages.Settings(model="normal", min=-1.5e100))
+            self._kinds[name] = kind if kind.settled and kind.model.statistic.mergeable and not is_watched else None

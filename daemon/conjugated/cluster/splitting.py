@@ -1,0 +1,64 @@
+"""A batch as one record for each partition: summaries where that is shorter, and else its own observations."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from conjugated_client.messages import Change, ObserveMany
+from conjugated_client.wire import detach
+
+from ..models.coding import compress, groups
+from ..models.observations import Observations
+from ..streams.ingest import ingest
+from ..streams.kinds import Kind
+from ..streams.names import Texts
+from ..streams.parcels import extract, pack
+from ..streams.rules import Policy
+from ..streams.store import News, Streams
+from .records import Absorb, Apply
+
+VALUES_PER_NAME = 16  # From here on, a stream's summary is surely shorter than its values.
+_COLUMNS = ("values", "weight", "at", "trials", "exposure", "features")
+
+
+def as_record(request: Change) -> Apply:
+    header, frames = detach(request)
+    return Apply(msgspec.msgpack.encode(header), [bytes(frame) for frame in frames])
+
+
+def share(batch: ObserveMany, names: Texts, observations: Observations, positions: NDArray[np.intp]) -> Apply:
+    def taken(column: Any) -> Any:
+        if isinstance(column, list):
+            return [column[position] for position in positions.tolist()]
+        return column.take(positions, axis=0) if isinstance(column, np.ndarray) else column
+
+    used, codes = compress(observations.codes.take(positions), names.size)
+    columns = {name: taken(getattr(batch, name)) for name in _COLUMNS}
+    narrow = codes.astype(np.min_scalar_type(used.size))
+    return as_record(msgspec.structs.replace(batch, stream=names.take(used).joined(), codes=narrow, **columns))
+
+
+def summaries(
+    batch: ObserveMany, names: Texts, observations: Observations, kinds: list[Kind], partition_of: Any, now: float
+) -> Iterator[tuple[int, Absorb]]:
+    """Nothing if any observation is refused, or only some are backfill: the holders then judge each."""
+    assert batch.producer is not None and batch.sequence is not None and batch.floor is not None
+    scratch = Streams()
+    numbers = scratch.number(names)
+    for kind, members in groups(np.array([scratch.define(kind) for kind in kinds])):
+        scratch.assign(np.unique(numbers[members]), kind, now)
+    ingest(scratch, Policy(has_alerts=True), names, observations, now)
+    sizes = np.bincount(observations.codes, minlength=names.size)
+    used, live = np.unique(numbers[sizes > 0]), scratch.take_news(News.LIVE)
+    if observations.verdicts.codes is not None or live.size not in (0, used.size):
+        return
+    counts = np.bincount(partition_of(names), sizes)
+    for partition, members in groups(partition_of(scratch.names.texts.take(used))):
+        parcels = [pack(parcel) for parcel, _ in extract(scratch, used[members])]
+        yield (
+            partition,
+            Absorb(batch.producer, batch.sequence, batch.floor, parcels, int(counts[partition]), bool(live.size)),
+        )

@@ -1,0 +1,141 @@
+"""Daemons and NATS servers fail under load, and every count stays exact."""
+
+import contextlib
+import shutil
+import signal
+import time
+
+import numpy as np
+import pytest
+
+from conjugated_client import Client, Unavailable
+from tests.cluster.harness import NatsServers
+from tests.harness import counts, patched, wait_until
+from tests.storage.test_crashes import check_exact_under
+
+EVERY_PARTITION = [f"s{stream:04}" for stream in range(50)]
+
+
+@pytest.fixture
+def nats(tmp_path):
+    with contextlib.closing(NatsServers(tmp_path)) as servers:
+        yield servers.start()
+
+
+def seconds_without_service(cluster, fault, first=0):
+    """From the fault until a client of that node has written to every partition, and read from them."""
+    with cluster.client(timeout=120) as client:
+        client.sender.target.endpoint = cluster.nodes[first].endpoint
+
+        def use():
+            client.observe_many(EVERY_PARTITION, np.zeros(50), weight=0)
+            client.flush()
+            client.table(EVERY_PARTITION, ["count"])
+
+        use()
+        fault()
+        start = time.monotonic()
+        use()
+        cluster.probes += 2
+        return time.monotonic() - start
+
+
+def check(cluster, faults):
+    cluster.probes = 0
+    check_exact_under(cluster, faults, lambda: np.append(np.full(50, cluster.probes), np.zeros(1950)))
+
+
+def test_losing_any_one_daemon(clusters, soak):
+    cluster = clusters(more="log_megabytes = 16").start()
+
+    def faults():
+        for number, node in list(enumerate(cluster.nodes))[: 3 if soak else 1]:
+            paused = seconds_without_service(
+                cluster, lambda node=node: node.process.send_signal(signal.SIGSTOP), number
+            )
+            time.sleep(10 if soak else 1)
+            node.process.send_signal(signal.SIGCONT)
+            cluster.settled()
+            killed = seconds_without_service(cluster, node.kill, number)  # A daemon keeps no files, so also wiped.
+            print(f"daemon {number}: {paused:.2f} s paused, {killed:.2f} s killed")
+            node.start()
+            cluster.settled()
+
+    check(cluster, faults)
+
+
+@pytest.mark.parametrize("fault", ["kill", "pause", "wipe"])
+def test_losing_any_one_nats_server(clusters, nats, soak, fault):
+    cluster = clusters(more="log_megabytes = 16").start()
+
+    def faults():
+        for number in range(3 if soak else 1):
+            stop = signal.SIGSTOP if fault == "pause" else signal.SIGKILL
+            took = seconds_without_service(
+                cluster, lambda number=number, stop=stop: nats.processes[number].send_signal(stop)
+            )
+            print(f"NATS server {number}, {fault}: {took:.1f} s")
+            if fault == "pause":
+                nats.processes[number].send_signal(signal.SIGCONT)
+            else:
+                nats.kill(number)
+                if fault == "wipe":
+                    shutil.rmtree(nats.folder / str(number))
+                nats.start(number)
+            time.sleep(12 if soak else 2)  # It must have caught up before the next one fails.
+
+    check(cluster, faults)
+
+
+def test_killing_everything_and_losing_the_quorum(clusters, nats):
+    cluster = clusters(more="log_megabytes = 16").start()
+
+    def faults():
+        time.sleep(2)
+        nats.kill(0, 1)
+        with Client(cluster.nodes[0].endpoint, timeout=4) as client, pytest.raises(Unavailable):
+            client.create("never", "normal")
+        cluster.kill()
+        nats.kill(2)
+        nats.start()
+        cluster.start()
+
+    check(cluster, faults)
+
+
+def test_a_fourth_daemon_takes_its_share_under_load(clusters):
+    cluster = clusters(partitions=16).start()
+
+    def faults():
+        time.sleep(1)
+        cluster.add().start()
+        held = cluster.settled().holdings()
+        assert {node for each in held["partitions"] for node in each["lag"]} == set(held["members"])
+
+    check(cluster, faults)
+
+
+def test_the_log_is_trimmed_behind_snapshots_that_new_daemons_load(clusters, nats):
+    cluster, names = (
+        clusters(more="log_megabytes = 4", partitions=1).start(),
+        [f"s{number}" for number in range(10_000)],
+    )
+    with cluster.client() as client:
+        for _ in range(60):  # Three times what the log holds.
+            client.observe_many(names, np.ones(10_000))
+    with cluster.restart().client() as client:
+        assert counts(client) == dict.fromkeys(names, 60)
+
+
+def test_a_full_log_refuses_writes_and_still_answers(clusters):
+    no_snapshots = "from conjugated.cluster.log import Log\nasync def nothing(*_): pass\nLog.trim_behind = nothing"
+    cluster = clusters(command=patched(no_snapshots), more="log_megabytes = 1", partitions=1).start()
+    client, names, sent = cluster.nodes[0].client(timeout=2), [f"s{number}" for number in range(5000)], 0
+    with pytest.raises(Unavailable, match="refuses writes"):
+        for sent in range(100):  # noqa: B007
+            client.observe_many(names, np.ones(5000))
+            client.flush()
+    with cluster.client() as reader:
+        wait_until(lambda: counts(reader) == dict.fromkeys(names, sent))
+    with pytest.raises(Unavailable):
+        client.close()
