@@ -24,7 +24,7 @@ def nats(tmp_path):
 
 def seconds_without_service(cluster, fault, first=0):
     """From the fault until a client of that node has written to every partition, and read from them."""
-    with cluster.client(timeout=120) as client:
+    with cluster.client(timeout=45) as client:
         client.sender.target.endpoint = cluster.nodes[first].endpoint
 
         def use():
@@ -109,8 +109,8 @@ def test_a_fourth_daemon_takes_its_share_under_load(clusters):
     def faults():
         time.sleep(1)
         cluster.add().start()
-        held = cluster.settled().holdings()
-        assert {node for each in held["partitions"] for node in each["lag"]} == set(held["members"])
+        wait_until(lambda: len({node for each in cluster.holdings()["partitions"] for node in each["lag"]}) == 4)
+        cluster.settled()
 
     check(cluster, faults)
 

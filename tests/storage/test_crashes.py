@@ -37,7 +37,7 @@ def produce(endpoint, number, stop, results):
     """Sends in one of four ways until it is told to stop, and reports its own count and sum for each stream."""
     rng, names = np.random.default_rng(number), np.array([f"s{stream:04}" for stream in range(STREAMS)], object)
     totals = np.zeros((2, STREAMS))
-    with Client(endpoint, timeout=120, buffer=100_000) as client:
+    with Client(endpoint, timeout=90, buffer=100_000) as client:
         while not stop.wait(0.002):
             codes = rng.integers(0, STREAMS, [20_000, 2000, 300, 5][number])
             values = rng.integers(0, 1000, codes.size).astype(float)

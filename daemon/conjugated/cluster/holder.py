@@ -62,7 +62,7 @@ class Holder:
         position, _ = await self.log.extent()
         if position <= self.replica.position:
             raise Unavailable(f"the log of partition {self.log.partition} lacks record {self.replica.position + 1}")
-        stored = await self.log.load_snapshot(position)
+        stored = await self.log.snapshots.load(self.log.partition, position)
         self.replica = Replica(self._config, run_slowly, time.time(), position, stored)
         self._told, self._verdicts = {at: chunk for at, chunk in self._told.items() if at > position}, {}
         self._snapshot_position, self._snapshot_bytes, self._log_bytes = position, len(stored), 0

@@ -1,7 +1,6 @@
-"""A partition's log and snapshots, in JetStream."""
+"""A partition's log, in JetStream."""
 
 import asyncio
-import contextlib
 import struct
 import time
 from typing import Any
@@ -14,8 +13,8 @@ from conjugated_client.errors import Unavailable
 from ..config import Cluster, SettingsError
 from .bus import Bus, chunks
 from .records import AnyBody, Record
+from .snapshots import REQUEST_SECONDS, Snapshots
 
-REQUEST_SECONDS = 2.0
 POSITION = struct.Struct("<Q")
 _FULL = 10077
 
@@ -29,7 +28,7 @@ class Log:
         self._bus, self._settings, self.partition = bus, settings, partition
         self._name, self._subject = f"{settings.name}-{partition}", f"{settings.name}.log.{partition}"
         self._jetstream: Any = bus.connection.jetstream(timeout=REQUEST_SECONDS)
-        self._bucket = f"{settings.name}-snapshots"
+        self.snapshots = Snapshots(bus, settings)
         self.most_bytes = settings.log_megabytes << 20
 
     async def create(self) -> None:
@@ -50,12 +49,6 @@ class Log:
         if found.description != described:
             raise SettingsError(f"cluster.partitions cannot change: {self._name} was made as {found.description}")
         self.most_bytes = found.max_bytes
-
-    async def create_bucket(self) -> None:
-        try:
-            await self._jetstream.object_store(self._bucket)
-        except errors.NotFoundError:
-            await self._jetstream.create_object_store(self._bucket, replicas=self._settings.replicas)
 
     async def append(self, body: AnyBody) -> bytes:
         """Stores a record, and gives its last chunk behind its position, as holders are told of it."""
@@ -86,26 +79,8 @@ class Log:
         except errors.NotFoundError:
             return None
 
-    async def load_snapshot(self, position: int) -> bytes:
-        """The object store checks its digest."""
-        store = await self._jetstream.object_store(self._bucket)
-        name = f"{self.partition}.{position}"
-        seconds = 10 + (await store.get_info(name)).size / 5e6
-        return bytes((await asyncio.wait_for(store.get(name), seconds)).data)
-
     async def trim_behind(self, position: int, snapshot: bytes) -> None:
-        store, name = await self._jetstream.object_store(self._bucket), f"{self.partition}.{position}"
-        try:
-            await store.get_info(name)
-            return  # Another holder is at it.
-        except errors.NotFoundError:
-            await store.put(name, snapshot)
-        if await self.load_snapshot(position) != snapshot:
-            raise Unavailable(f"snapshot {name} did not read back intact, so the log was not trimmed")
-        await asyncio.sleep(0.5)  # For other holders to pass it, who would otherwise have to load it.
+        await self.snapshots.store(self.partition, position, snapshot)
+        await asyncio.sleep(0.2)  # For other holders to pass it, who would otherwise have to load it.
         await self._jetstream.purge_stream(self._name, seq=position + 1)
-        with contextlib.suppress(errors.NotFoundError):
-            for older in await asyncio.wait_for(store.list(ignore_deletes=True), 10):
-                partition, _, at = older.name.partition(".")
-                if int(partition) == self.partition and int(at) < position:
-                    await store.delete(older.name)
+        await self.snapshots.remove_before(self.partition, position)

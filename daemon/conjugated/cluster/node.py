@@ -47,7 +47,7 @@ class Node:
             async with asyncio.timeout(START_SECONDS):
                 await self._connect()
                 self.logs = [Log(self.bus, self.config.cluster, number) for number in range(self.alerts_partition + 1)]
-                for create in (*(each.create for each in self.logs), self.logs[0].create_bucket):
+                for create in (*(each.create for each in self.logs), self.logs[0].snapshots.create):
                     await self._persist(create)
                 await self.bus.listen("heartbeat", self._on_heartbeat)
                 self.bus.spawn(self._beat())
@@ -57,7 +57,9 @@ class Node:
                 await asyncio.gather(*(self._persist(lambda at=at: self.submit(at, rules)) for at in self.partitions))  # type: ignore[misc]
                 await self._persist(self.alerts)
         except TimeoutError:
-            raise StorageError(f"cannot join the cluster within {START_SECONDS:g} s: {self.bus.last_fault}") from None
+            raise StorageError(
+                f"cannot join the cluster within {START_SECONDS:g} s: {self.trouble or self.bus.last_fault}"
+            ) from None
 
     async def _connect(self) -> None:
         connecting, rejected = asyncio.create_task(self.bus.connect()), asyncio.create_task(self.bus.rejected.wait())
