@@ -6,10 +6,10 @@ import sys
 
 import click
 
-from . import feeding, inference, ingest, models, queries, scale, watchers
+from . import cluster, feeding, inference, ingest, models, queries, scale, watchers
 from .measure import BENCHMARKS, Row
 
-__all__ = ["feeding", "inference", "ingest", "models", "queries", "scale", "watchers"]
+__all__ = ["cluster", "feeding", "inference", "ingest", "models", "queries", "scale", "watchers"]
 
 
 def report(runs: tuple[Row, ...]) -> bool:

@@ -74,11 +74,12 @@ def _running(command: list[str], port: int, says_ready: bool = True) -> Iterator
 
 
 @contextlib.contextmanager
-def product(data: str | None = None, statsd: bool = False) -> Iterator[Server]:
+def product(data: str | None = None, statsd: bool = False, config: str | None = None) -> Iterator[Server]:
     """With default settings, so every acknowledgement follows a sync."""
     port = free_ports()
     with scratch() as folder:
         command = [sys.executable, "-m", "conjugated", "serve", "--port", str(port), "--data", data or folder]
+        command += ["--config", config] if config else []
         if statsd:
             command = ["env", f"CONJUGATED_STATSD_ENDPOINT=udp://127.0.0.1:{port}", *command]
         with _running(command, port) as server:

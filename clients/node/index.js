@@ -136,7 +136,7 @@ export class Client {
         this.#socket.send(message).catch(() => {}); // As if it were lost on the way.
         const reply = await answer.finally(() => clearTimeout(timer));
         if (!reply) [unanswered, patience] = [unanswered + 1, Math.min(2 * patience, 30000)];
-        else if (reply.error?.code === "unavailable") await sleep(250);
+        else if (reply.error?.code === "unavailable") unanswered += await sleep(250, reply.error.maybe_applied ? 1 : 0);
         else return { reply, unanswered };
       }
     } finally {

@@ -40,6 +40,12 @@ def seconds_without_service(cluster, fault, first=0):
         return time.monotonic() - start
 
 
+def has_trimmed(nats):
+    """Logs and older snapshots: a restart must replay that too."""
+    streams = nats.report(0, "jsz?streams=true")["account_details"][0]["stream_detail"]
+    return any(stream["name"].startswith("OBJ_") and stream["state"]["first_seq"] > 1 for stream in streams)
+
+
 def check(cluster, faults):
     cluster.probes = 0
     check_exact_under(cluster, faults, lambda: np.append(np.full(50, cluster.probes), np.zeros(1950)))
@@ -91,7 +97,7 @@ def test_killing_everything_and_losing_the_quorum(clusters, nats):
     cluster = clusters(more="log_megabytes = 16").start()
 
     def faults():
-        time.sleep(2)
+        wait_until(lambda: has_trimmed(nats), 60)
         nats.kill(0, 1)
         with Client(cluster.nodes[0].endpoint, timeout=4) as client, pytest.raises(Unavailable):
             client.create("never", "normal")

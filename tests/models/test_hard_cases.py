@@ -8,6 +8,9 @@ import pytest
 from pytest import approx
 from scipy import stats
 
+from conjugated.models.compiled import ABSENT
+from conjugated.models.moments import Moments
+from conjugated.models.normal import NormalModel
 from conjugated_client import Refused
 
 
@@ -20,9 +23,14 @@ def test_the_mean_keeps_moving_after_a_hundred_million_values(client, rng):
     for _ in range(10):
         client.observe_many("x", np.full(10**7, 1e9))
     ends = np.cumsum(rng.integers(1, 11, 200_000))
+    # The client gathers small batches, so the statistic is also given each of them by itself.
+    statistic, zeros = NormalModel.statistic, np.zeros(10, np.uint32)
+    cells = np.array([[1e8, 1e8, 1e9, 0, 0, 0, 0]])
     for batch in np.split(np.full(10**6, 1e9 + 1), ends[ends < 10**6]):
         client.observe_many("x", batch)
-    assert client.mle("x")["mean"] == approx(float(10**9 + Fraction(1, 101)), abs=math.ulp(1e9), rel=0)
+        statistic.fold(cells, zeros[:1], zeros[: batch.size], batch, ABSENT, ABSENT)
+    exact = approx(float(10**9 + Fraction(1, 101)), abs=math.ulp(1e9), rel=0)
+    assert (client.mle("x")["mean"], Moments.read(cells[0]).mean) == (exact, exact)
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1.0, 1e9, 1e90])

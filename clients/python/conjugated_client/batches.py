@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import limits
-from .columns import as_column, as_floats, categories, is_column, owned, typed
+from .columns import SCALARS, as_column, as_floats, categories, is_column, owned, typed
 from .errors import Refused, refusal
 from .messages import ObserveMany
 from .outbox import Entry
@@ -18,6 +18,7 @@ from .wire import Joined, seconds
 # A daemon answers queries between batches, so each is a millisecond or two of its work.
 ARRAY_VALUES = 1 << 18
 NAMES = 1 << 14
+FEW = 500
 _EXTRAS = ("weight", "at", "trials", "exposure", "features")
 
 
@@ -149,9 +150,23 @@ def _extra(name: str, column: Any) -> Any:
     return column if labels else numbers
 
 
-def from_pending(items: list[Any]) -> Iterator[Columns]:
-    """`items` alternates stream and value, as single `observe` calls left them."""
-    names, values = items[0::2], items[1::2]
+def as_pending(stream: Any, values: Any) -> list[Any] | None:
+    """A few plain values, as single `observe` calls would leave them: they are not worth a message of their own."""
+    if type(values) is np.ndarray and values.ndim == 1 and values.size <= FEW and values.dtype.kind in "fiub":
+        values = values.tolist()
+    if type(values) is not list or len(values) > FEW or not SCALARS.issuperset(map(type, values)):
+        return None
+    pairs = [stream, None] * len(values)
+    if type(stream) is list and len(stream) == len(values):
+        pairs[0::2] = stream
+    elif type(stream) is not str:
+        return None
+    pairs[1::2] = values
+    return pairs
+
+
+def from_pending(names: list[Any], values: list[Any]) -> Iterator[Columns]:
+    """From what single `observe` calls left."""
     floats = as_floats(values)
     if floats is not None or Detailed not in set(map(type, values)):
         yield Columns(names, values if floats is None else floats)

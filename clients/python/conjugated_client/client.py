@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import Any, Literal, Self
 
-from .batches import Detailed, from_arguments
+from .batches import Detailed, as_pending, from_arguments
 from .calls import Result
 from .columns import SCALARS, frozen
 from .errors import Refused, refusal
@@ -121,6 +121,9 @@ class Client(Operations, Questions):
         `stream` is one name, a name for each value, or the names that `codes` point into. The other
         arguments are one number for all values, or a column with an item for each.
         """
+        plain = codes is weight is at is trials is exposure is features is None
+        if plain and (pairs := as_pending(stream, values)) and self.sender.add_pending(pairs):
+            return
         extras = {"weight": weight, "at": at, "trials": trials, "exposure": exposure, "features": features}
         try:
             columns = from_arguments(stream, values, codes, extras)

@@ -71,6 +71,16 @@ class Sender:
                 self._issue_passes()
             return None
 
+    def add_pending(self, pairs: list[Any]) -> bool:
+        """As an `observe` for each, if the buffer has room for all."""
+        size = len(pairs) // 2
+        if self.closed or self.outbox.observations + len(self.pending) // 2 + size > self.capacity:
+            return False
+        self.pending.extend(pairs)
+        if next(itertools.islice(self.passes, size - 1, None), True):
+            self.attend()
+        return True
+
     def turn_away(self, observations: int, error: ConjugatedError) -> None:
         """Raises, unless the caller chose never to be interrupted."""
         if not self.drops:
@@ -244,7 +254,8 @@ class Sender:
         entries = [
             entry
             for start in range(0, kept, 4 * NAMES)
-            for columns in from_pending(self.pending[start : min(start + 4 * NAMES, kept)])
+            for end in [min(start + 4 * NAMES, kept)]
+            for columns in from_pending(self.pending[start:end:2], self.pending[start + 1 : end : 2])
             for entry in columns.entries()
         ]
         # Counted in the outbox before they leave the list, so that a read never finds both empty.

@@ -59,10 +59,10 @@ class Holder:
                 self._log_bytes += len(chunk)
 
     async def _load_snapshot(self) -> None:
-        position, _ = await self.log.extent()
+        position = max(await self.log.snapshots.positions(), default=0)
         if position <= self.replica.position:
             raise Unavailable(f"the log of partition {self.log.partition} lacks record {self.replica.position + 1}")
-        stored = await self.log.snapshots.load(self.log.partition, position)
+        stored = await self.log.snapshots.load(position)
         self.replica = Replica(self._config, run_slowly, time.time(), position, stored)
         self._told, self._verdicts = {at: chunk for at, chunk in self._told.items() if at > position}, {}
         self._snapshot_position, self._snapshot_bytes, self._log_bytes = position, len(stored), 0

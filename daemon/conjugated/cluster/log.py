@@ -3,7 +3,6 @@
 import asyncio
 import struct
 import time
-from typing import Any
 
 import msgspec
 from nats.js import api, errors
@@ -12,11 +11,13 @@ from conjugated_client.errors import Unavailable
 
 from ..config import Cluster, SettingsError
 from .bus import Bus, chunks
+from .jetstream import Stream
 from .records import AnyBody, Record
-from .snapshots import REQUEST_SECONDS, Snapshots
+from .snapshots import Snapshots
 
 POSITION = struct.Struct("<Q")
 _FULL = 10077
+_REMOVED_AT_ONCE = 64
 
 
 class LogFull(Unavailable):
@@ -27,8 +28,9 @@ class Log:
     def __init__(self, bus: Bus, settings: Cluster, partition: int) -> None:
         self._bus, self._settings, self.partition = bus, settings, partition
         self._name, self._subject = f"{settings.name}-{partition}", f"{settings.name}.log.{partition}"
-        self._jetstream: Any = bus.connection.jetstream(timeout=REQUEST_SECONDS)
-        self.snapshots = Snapshots(bus, settings)
+        self._stream = Stream(bus, self._name)
+        self._jetstream = self._stream.api
+        self.snapshots = Snapshots(bus, settings, partition)
         self.most_bytes = settings.log_megabytes << 20
 
     async def create(self) -> None:
@@ -43,7 +45,7 @@ class Log:
                 num_replicas=self._settings.replicas,
                 max_bytes=self.most_bytes,
                 discard=api.DiscardPolicy.NEW,
-                deny_delete=True,
+                deny_purge=True,
             )
             await self._jetstream.add_stream(found)
         if found.description != described:
@@ -68,19 +70,18 @@ class Log:
         return notice
 
     async def extent(self) -> tuple[int, int]:
-        """The position of the snapshot that the log goes on from, or 0, and its last position."""
+        """The first position that the log still holds, and the last."""
         state = (await self._jetstream.stream_info(self._name)).state
-        return max(state.first_seq - 1, 0), state.last_seq
+        return max(state.first_seq, 1), state.last_seq
 
     async def fetch(self, position: int) -> bytes | None:
         """None if it has been trimmed."""
-        try:
-            return bytes((await self._jetstream.get_msg(self._name, position)).data)
-        except errors.NotFoundError:
-            return None
+        found = await self._stream.message(seq=position)
+        return found and found[1]
 
     async def trim_behind(self, position: int, snapshot: bytes) -> None:
-        await self.snapshots.store(self.partition, position, snapshot)
-        await asyncio.sleep(0.2)  # For other holders to pass it, who would otherwise have to load it.
-        await self._jetstream.purge_stream(self._name, seq=position + 1)
-        await self.snapshots.remove_before(self.partition, position)
+        await self.snapshots.store(position, snapshot)
+        # The last record stays, so that the log is never empty and always knows its own end.
+        for start in range((await self.extent())[0], position, _REMOVED_AT_ONCE):
+            await asyncio.gather(*map(self._stream.remove, range(start, min(start + _REMOVED_AT_ONCE, position))))
+        await self.snapshots.remove_before(position)

@@ -1,80 +1,83 @@
 """Snapshots in JetStream's object store, each named by its partition and its position in the log.
 
-They are read message by message. The client library's own reading needs a consumer, which NATS may place on
-a server that is down, and then waits for ever.
+They are written and read message by message, in the store's own format, since the client library would purge
+and make consumers.
 """
 
 import base64
 import hashlib
 import json
-from typing import Any
+import secrets
 
 from nats.js import errors
 
 from conjugated_client.errors import Unavailable
 
 from ..config import Cluster
-from .bus import Bus
+from .bus import CHUNK_BYTES, Bus
+from .jetstream import Stream
 
-REQUEST_SECONDS = 2.0
+
+def _digest(content: bytes) -> str:
+    return f"SHA-256={base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode()}"
 
 
 class Snapshots:
-    def __init__(self, bus: Bus, settings: Cluster) -> None:
-        self._bus, self._replicas, self._bucket = bus, settings.replicas, f"{settings.name}-snapshots"
-        self._stream, self._subjects = f"OBJ_{self._bucket}", f"$O.{self._bucket}"
-        self._jetstream: Any = bus.connection.jetstream(timeout=REQUEST_SECONDS)
+    def __init__(self, bus: Bus, settings: Cluster, partition: int) -> None:
+        self._partition, self._replicas, self._bucket = partition, settings.replicas, f"{settings.name}-snapshots"
+        self._stream, self._prefix = Stream(bus, f"OBJ_{self._bucket}"), f"$O.{self._bucket}"
 
     async def create(self) -> None:
         try:
-            await self._jetstream.object_store(self._bucket)
+            await self._stream.api.object_store(self._bucket)
         except errors.NotFoundError:
-            await self._jetstream.create_object_store(self._bucket, replicas=self._replicas)
+            await self._stream.api.create_object_store(self._bucket, replicas=self._replicas)
 
-    async def _message(self, **wanted: Any) -> tuple[int, bytes]:
-        """From the stream's leader, so never stale."""
-        request = json.dumps(wanted).encode()
-        reply = json.loads(
-            (
-                await self._bus.connection.request(f"$JS.API.STREAM.MSG.GET.{self._stream}", request, REQUEST_SECONDS)
-            ).data
+    def _description_subject(self, position: int) -> str:
+        return f"{self._prefix}.M.{base64.urlsafe_b64encode(f'{self._partition}-{position}'.encode()).decode()}"
+
+    async def _subjects(self) -> dict[str, int]:
+        """Those of this partition's descriptions and chunks, each with its snapshot's position."""
+        found = {}
+        for subject in (
+            await self._stream.api.stream_info(self._stream.name, f"{self._prefix}.>")
+        ).state.subjects or ():
+            sort, name = subject.split(".")[-2:]
+            partition, position, *_ = (base64.urlsafe_b64decode(name).decode() if sort == "M" else name).split("-")
+            if int(partition) == self._partition:
+                found[subject] = int(position)
+        return found
+
+    async def positions(self) -> list[int]:
+        return sorted(
+            at for subject, at in (await self._subjects()).items() if subject == self._description_subject(at)
         )
-        if "error" in reply:
-            errors.APIError.from_error(reply["error"])
-        return reply["message"]["seq"], base64.b64decode(reply["message"].get("data", ""))
 
-    async def _description(self, encoded_name: str) -> Any:
-        return json.loads((await self._message(last_by_subj=f"{self._subjects}.M.{encoded_name}"))[1])
-
-    async def load(self, partition: int, position: int) -> bytes:
-        described, parts, sequence = await self._description(_encoded(partition, position)), [], 0
-        for _ in range(described["chunks"]):
-            sequence, part = await self._message(
-                seq=sequence + 1, next_by_subj=f"{self._subjects}.C.{described['nuid']}"
-            )
+    async def load(self, position: int) -> bytes:
+        found = await self._stream.message(last_by_subj=self._description_subject(position))
+        described, parts, sequence = json.loads(found[1]) if found else {}, [], 0
+        for _ in range(described.get("chunks", 0)):
+            subject = f"{self._prefix}.C.{described['nuid']}"
+            sequence, part = await self._stream.message(seq=sequence + 1, next_by_subj=subject) or (sequence, b"")
             parts.append(part)
-        content = b"".join(parts)
-        if base64.urlsafe_b64decode(described["digest"].partition("=")[2]) != hashlib.sha256(content).digest():
-            raise Unavailable(f"snapshot {partition}.{position} does not match its digest")
+        if described.get("digest") != _digest(content := b"".join(parts)):
+            raise Unavailable(f"snapshot {self._partition}-{position} is missing, or does not match its digest")
         return content
 
-    async def store(self, partition: int, position: int, content: bytes) -> None:
+    async def store(self, position: int, content: bytes) -> None:
         """Returns once it has been read back intact. One that is there already stays as it is."""
-        try:
-            await self._description(_encoded(partition, position))
-        except errors.NotFoundError:
-            await (await self._jetstream.object_store(self._bucket)).put(f"{partition}.{position}", content)
-        await self.load(partition, position)
+        if position not in await self.positions():
+            name, starts = f"{self._partition}-{position}", range(0, len(content), CHUNK_BYTES)
+            identity = f"{name}-{secrets.token_hex(4)}"
+            for start in starts:
+                await self._stream.api.publish(f"{self._prefix}.C.{identity}", content[start : start + CHUNK_BYTES])
+            described = {"name": name, "bucket": self._bucket, "nuid": identity, "size": len(content)}
+            described |= {"chunks": len(starts), "digest": _digest(content)}
+            await self._stream.api.publish(self._description_subject(position), json.dumps(described).encode())
+        await self.load(position)
 
-    async def remove_before(self, partition: int, position: int) -> None:
-        listed = await self._jetstream.stream_info(self._stream, subjects_filter=f"{self._subjects}.M.>")
-        for subject in listed.state.subjects or ():
-            encoded = subject.rpartition(".")[2]
-            owner, at = map(int, base64.urlsafe_b64decode(encoded).split(b"."))
-            if owner == partition and at < position:
-                for doomed in (f"{self._subjects}.C.{(await self._description(encoded))['nuid']}", subject):
-                    await self._jetstream.purge_stream(self._stream, subject=doomed)
-
-
-def _encoded(partition: int, position: int) -> str:
-    return base64.urlsafe_b64encode(f"{partition}.{position}".encode()).decode()
+    async def remove_before(self, position: int) -> None:
+        for subject, at in sorted((await self._subjects()).items(), reverse=True):  # Descriptions first.
+            sequence = 0
+            while at < position and (found := await self._stream.message(seq=sequence + 1, next_by_subj=subject)):
+                await self._stream.remove(sequence := found[0])
