@@ -9,7 +9,9 @@ import numpy as np
 import redis
 import zmq
 
-BATCH = 1 << 18
+from conjugated_client.batches import ARRAY_VALUES
+
+BATCH = ARRAY_VALUES
 IN_FLIGHT = 4
 
 # Welford's update, many streams a call, with count, mean and squares packed into one short string.

@@ -174,3 +174,12 @@ def test_importing_the_client_or_the_command_line_loads_no_heavy_library():
     loaded = set(python(script).stdout.split())
     assert "conjugated_client.client" in loaded
     assert not loaded & {"numba", "scipy", "river"}
+
+
+def test_a_code_that_points_at_no_name_is_refused_alone(client):
+    codes = np.zeros(600_000, np.int32)
+    codes[[5, -1]] = -1, 2
+    client.observe_many(["a", "b"], np.ones(codes.size), codes=codes)
+    with pytest.raises(Refused) as refusal:
+        client.flush()
+    assert (refusal.value.count, counts(client)) == (2, {"a": 599_998})

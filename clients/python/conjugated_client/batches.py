@@ -16,7 +16,7 @@ from .outbox import Entry
 from .wire import Joined, seconds
 
 # A daemon answers queries between batches, so each is a millisecond or two of its work.
-ARRAY_VALUES = 1 << 18
+ARRAY_VALUES = 1 << 19
 NAMES = 1 << 14
 FEW = 500
 _EXTRAS = ("weight", "at", "trials", "exposure", "features")
@@ -78,12 +78,14 @@ class Columns:
         part = replace(self, values=self.values[start:end], extras=extras)
         if self.codes is None:
             part.names = self.names if self.one_stream else self.names[start:end]
-        elif len(self.names) > min(NAMES, len(part)):  # Only the names in use are sent.
-            codes = self.codes[start:end].tolist()
-            part.names, part.codes, part.joined = list(itemgetter(*codes, 0)(self.names))[:-1], None, None
+            return part
+        # Checked here, a batch at a time, so that the daemon need not wait for a pass over all codes.
+        part.names, codes = _in_range(self.names, self.codes[start:end])
+        if len(part.names) > min(NAMES, len(part)):  # Only the names in use are sent.
+            part.names, part.codes, part.joined = list(itemgetter(*codes.tolist(), 0)(part.names))[:-1], None, None
         else:
-            self.joined = part.joined = self.joined or join(self.names)
-            part.codes = self.codes[start:end].astype("<u2")
+            self.joined = self.joined or join(self.names)
+            part.codes, part.joined = codes.astype("<u2"), self.joined if part.names is self.names else None
         return part
 
     def entries(self) -> Iterator[Entry | Refused]:
@@ -198,10 +200,11 @@ def from_arguments(stream: Any, values: Any, codes: Any, extras: dict[str, Any])
     if not isinstance(stream, str):
         names = as_column(stream, "the names")
         columns.names = names if isinstance(names, list) else names.tolist()
-    sized = {"names": columns.names} if codes is None and not columns.one_stream else {}
+    sized: dict[str, Any] = {"names": columns.names} if codes is None and not columns.one_stream else {}
     if codes is not None:
-        columns.names, columns.codes = _checked_codes(columns.names, np.asarray(codes))
-        sized["codes"] = columns.codes
+        sized["codes"] = columns.codes = codes = np.asarray(codes)
+        if codes.ndim != 1 or (codes.size and codes.dtype.kind not in "iu"):
+            raise Refused(f"codes must be a column of integers; got {codes.dtype} of shape {codes.shape}")
     if (features := extras.get("features")) is not None:
         columns.feature_names, extras["features"] = _features(features)
     for name, given in extras.items():
@@ -222,9 +225,8 @@ def _number(given: Any, what: str) -> float:
         raise Refused(f"{what} must be a number, or one for each value; got {given!r}") from None
 
 
-def _checked_codes(names: list[Any], codes: Any) -> tuple[list[Any], Any]:
-    if codes.ndim != 1 or (codes.size and codes.dtype.kind not in "iu"):
-        raise Refused(f"codes must be a column of integers; got {codes.dtype} of shape {codes.shape}")
+def _in_range(names: list[Any], codes: Any) -> tuple[list[Any], Any]:
+    """A code that points at no name gets None, which the daemon refuses."""
     # Seen as unsigned, negative codes are large, so one pass finds both faults.
     wide = codes if codes.dtype.itemsize >= 4 and codes.dtype.isnative else codes.astype(np.int64)
     if codes.size and wide.view(f"u{wide.dtype.itemsize}").max() >= len(names):

@@ -14,7 +14,7 @@ from .messages import Change, Register
 from .wire import Frames, Reply, detach, encode, encode_header
 
 WINDOW_NUMBERS = limits.UNACKNOWLEDGED_NUMBERS // 4
-WINDOW_BYTES = 12 << 20
+WINDOW_BYTES = 24 << 20
 RETRY_SECONDS = 0.25
 
 

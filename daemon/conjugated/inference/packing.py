@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Raw
 from numpy.typing import NDArray
 
-from ..models.compiled import Bytes, BytesOut, Offsets, inlined, kernel
+from ..models.compiled import Bytes, BytesOut, Offsets, copy_bytes, kernel
 from ..streams.names import Texts
 
 _ARRAY, _MAP, _TEXT, _FLOAT, _INTEGER, _NIL, _SHORT_ARRAY, _SHORT_TEXT = 0xDD, 0xDF, 0xDA, 0xCB, 0xD3, 0xC0, 0x90, 0xA0
@@ -34,13 +34,6 @@ def _pack(size: int, opening: int, texts: Texts | None, numbers: Bytes, finite: 
     return Raw(packed[: _fill(packed, size, *texts, numbers, finite.view(np.uint8), width, tag)].data)
 
 
-@inlined
-def _copy(packed: BytesOut, end: int, source: Bytes, start: int, length: int) -> int:
-    for offset in range(length):
-        packed[np.uint64(end + offset)] = source[np.uint64(start + offset)]
-    return end + length
-
-
 @kernel
 def _fill(
     packed: BytesOut, size: int, text: Bytes, starts: Offsets, numbers: Bytes, finite: Bytes, width: int, tag: int
@@ -54,12 +47,12 @@ def _fill(
             else:
                 packed[end], packed[end + 1], packed[end + 2] = _TEXT, length >> 8, length & 0xFF
                 end += 2
-            end = _copy(packed, end + 1, text, starts[i], length)
+            end = copy_bytes(packed, end + 1, text, starts[i], length)
         if tag and (width or not finite[i]):
             packed[end] = _SHORT_ARRAY | width if finite[i] else _NIL
             end += 1
         if tag and finite[i]:
             for item in range(i * max(width, 1), (i + 1) * max(width, 1)):
                 packed[end] = tag
-                end = _copy(packed, end + 1, numbers, 8 * item, 8)
+                end = copy_bytes(packed, end + 1, numbers, 8 * item, 8)
     return end

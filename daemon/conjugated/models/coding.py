@@ -36,6 +36,12 @@ def _mark(codes: Codes, seen: BytesOut) -> int:
     return distinct
 
 
+def distinct(codes: Codes) -> Codes:
+    """As `numpy.unique`, whose hash table is several times slower than sorting."""
+    ordered = np.sort(codes)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+
+
 def groups(keys: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.intp]]]:
     """Each distinct key, a natural number, with the positions that hold it in their order."""
     if not keys.size:

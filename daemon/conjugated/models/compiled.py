@@ -66,6 +66,14 @@ def _load_word(_: Any, text: Any, offset: Any) -> Any:
     return types.uint64(text, types.int64), generate
 
 
+def _store_word(_: Any, text: Any, offset: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        builder.store(arguments[2], builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.void(text, types.int64, types.uint64), generate
+
+
 def _prefetch(_: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
@@ -79,7 +87,21 @@ def _prefetch(_: Any, array: Any, position: Any) -> Any:
 
 # load_word(bytes, offset) reads eight bytes at once. prefetch(array, flat position) starts a cache miss early.
 load_word = intrinsic(_load_word)
+store_word = intrinsic(_store_word)
 prefetch = intrinsic(_prefetch)
+
+
+@inlined
+def copy_bytes(target: BytesOut, end: int, source: Bytes, start: int, length: int) -> int:
+    """Gives the target's new end."""
+    if length < 8:
+        for offset in range(length):
+            target[np.uint64(end + offset)] = source[np.uint64(start + offset)]
+    else:
+        for offset in range(0, length - 8, 8):
+            store_word(target, end + offset, load_word(source, start + offset))
+        store_word(target, end + length - 8, load_word(source, start + length - 8))
+    return end + length
 
 
 @inlined

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import os
 import time
@@ -24,7 +25,7 @@ from ..storage.journal import Journal, StorageError
 from ..storage.state import Commit, State
 from .access import Access
 from .engine import Engine, Right
-from .housekeeping import keep_house, log_differing_rules
+from .housekeeping import keep_house, log_differing_rules, release_free_memory
 from .publisher import Publisher
 from .service import Respond, Service
 from .sockets import ListenError, Replier, Socket, bind_plain, claim, listen
@@ -51,6 +52,7 @@ class Daemon:
         self._mail: deque[Callable[[], Any]] = deque()
         self._commit_due = 0.0
         self._writing = False
+        self._work_seen = self._work_at_trim = 0
 
     def __enter__(self) -> Self:
         config = self._config
@@ -181,8 +183,7 @@ class Daemon:
         forbidden = 0
         with contextlib.suppress(zmq.Again):
             if not self._access.keys:
-                for _ in range(PUSHES_PER_TURN):
-                    messages.append(pull.recv(_DONTWAIT))
+                messages.extend(map(pull.recv, itertools.repeat(_DONTWAIT, PUSHES_PER_TURN)))
             while len(messages) + forbidden < PUSHES_PER_TURN:
                 frame = pull.recv(_DONTWAIT, copy=False)
                 if self._access.right_of(frame) >= Right.WRITE:
@@ -244,6 +245,11 @@ class Daemon:
 
     def _keep_house(self) -> None:
         self._replier.tidy()
+        work = self.engine.counters.commits + self.engine.counters.observations
+        if work == self._work_seen != self._work_at_trim:  # It has just fallen quiet.
+            self._work_at_trim = work
+            self._workers.submit(release_free_memory)
+        self._work_seen = work
         if self._access.reload():
             self._drop_subscribers()
         if self._journal:  # In a cluster, each partition's holders do this.

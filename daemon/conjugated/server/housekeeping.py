@@ -1,5 +1,6 @@
 """What the daemon does unasked."""
 
+import ctypes
 import logging
 
 import msgspec
@@ -18,6 +19,12 @@ BACKUP_SECONDS = 60.0
 LISTING_SECONDS = 600.0
 # Producers get this long after a start to deliver what they held, before any stream counts as idle.
 GRACE_SECONDS = 300.0
+
+
+def release_free_memory() -> None:
+    """glibc keeps what batches and snapshots freed, which under load is what makes the next ones fast."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def keep_house(engine: Engine, now: float) -> None:

@@ -1,12 +1,12 @@
 """Requests in, replies and commits out, without I/O: the sockets and the simulation both drive this."""
 
 import functools
+import itertools
 import logging
 import operator
 from collections.abc import Callable
 from typing import Any
 
-import msgpack
 import msgspec
 
 from conjugated_client import limits
@@ -39,6 +39,15 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(functools.reduce(operator.or_, OPERATIONS)).decode
 _NAMES = sorted(str(message.__struct_config__.tag) for message in OPERATIONS)
 _MALFORMED = (msgspec.DecodeError, RecursionError, UnicodeDecodeError, TypeError, ValueError, OverflowError)
+
+
+_decode_push = msgspec.msgpack.Decoder(tuple[Any, Any]).decode
+
+
+def _within_limit(push: bytes) -> bytes:
+    if len(push) > PUSH_BYTES:
+        raise ValueError(f"the limit is {PUSH_BYTES} bytes")
+    return push
 
 
 class _Envelope(msgspec.Struct):
@@ -202,20 +211,17 @@ class Service:
 
     def push(self, messages: list[bytes], now: float) -> None:
         """Applies unacknowledged observations. Nobody hears of a bad one, so it is counted and logged."""
-        names, values, counters = [], [], self.engine.counters
-        for message in messages:
+        items: list[Any] = []
+        waiting = map(
+            _decode_push, messages if max(map(len, messages), default=0) <= PUSH_BYTES else map(_within_limit, messages)
+        )
+        while True:  # After a bad one, it goes on with the next.
             try:
-                if len(message) > PUSH_BYTES:
-                    raise ValueError(f"the limit is {PUSH_BYTES} bytes")
-                pair = msgpack.unpackb(message, strict_map_key=False)
-                if type(pair) is not list or len(pair) != 2:
-                    raise ValueError(f"got {brief(pair)}")
-            except (*_MALFORMED, msgpack.UnpackException) as error:
-                counters.pushes_dropped.add(1, now, cause=f"a push is one msgpack [stream, value]: {error}")
-            else:
-                names.append(pair[0])
-                values.append(pair[1])
-        self.take_unacknowledged(ObserveMany(names, values), now)
+                items.extend(itertools.chain.from_iterable(waiting))
+                break
+            except _MALFORMED as error:
+                self.engine.counters.pushes_dropped.add(1, now, cause=f"a push is one msgpack [stream, value]: {error}")
+        self.take_unacknowledged(ObserveMany(items[0::2], items[1::2]), now)
 
     def take_unacknowledged(self, batch: ObserveMany, now: float) -> None:
         try:

@@ -88,7 +88,8 @@ class State:
         others: list[AnyRecord] = [*self.producers.records, *self.alerts.records]
         self.producers.records, self.alerts.records = [], []
         wasteful = self._wasteful
-        budget = max(JOURNAL_RATIO * self._snapshot_cost, SMALLEST_JOURNAL_BYTES)
+        # While streams are being added, the journal is little more than the state, and a snapshot would not shorten it.
+        budget = max(JOURNAL_RATIO * max(self._snapshot_cost, self.streams.held_bytes // 2), SMALLEST_JOURNAL_BYTES)
         if not wasteful and self._journal_cost <= budget:
             records: list[AnyRecord] = [*self.streams.take_records(), *others]
             self._journal_cost += _cost(records)

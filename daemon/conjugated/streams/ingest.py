@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..models import AnyModel
-from ..models.coding import compress, groups, sequence
+from ..models.coding import compress, distinct, groups, sequence
 from ..models.compiled import ABSENT, Codes
 from ..models.observations import Encoded, Observations
 from .kinds import Kind
@@ -48,7 +48,7 @@ def ingest(streams: Streams, policy: Policy, names: Texts, observations: Observa
             new = np.flatnonzero(streams.kind_of[owners] != kinds[used])
             owners[new] = streams.number(names.take(used[new]))
             for kind, members in groups(kinds[used[new]]):
-                streams.assign(np.unique(owners[new[members]]), kind, now)
+                streams.assign(distinct(owners[new[members]]), kind, now)
         if encoded.labels is None:
             rows = streams.first_row.take(owners)
         else:

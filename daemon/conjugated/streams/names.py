@@ -16,6 +16,7 @@ from ..models.compiled import (
     Mask,
     Offsets,
     OffsetsOut,
+    copy_bytes,
     inlined,
     kernel,
     load_word,
@@ -57,9 +58,8 @@ class Texts(NamedTuple):
         return np.diff(self.starts) - 1
 
     def take(self, chosen: Codes) -> "Texts":
-        starts = np.zeros(chosen.size + 1, np.int64)
-        np.cumsum(self.starts[1:].take(chosen) - self.starts.take(chosen), out=starts[1:])
-        content = np.empty(starts[-1], np.uint8)
+        chosen, starts = np.asarray(chosen, np.uint32), np.empty(chosen.size + 1, np.int64)
+        content = np.empty(_lay_out(self.starts, chosen, starts), np.uint8)
         _gather(self.content, self.starts, chosen, content)
         return Texts(content, starts)
 
@@ -157,7 +157,7 @@ def _hash(text: Bytes, start: int, length: int, seed: int) -> int:
 
 
 @inlined
-def _equal(left: Bytes, left_start: int, right: Bytes, right_start: int, length: int) -> bool:
+def equal(left: Bytes, left_start: int, right: Bytes, right_start: int, length: int) -> bool:
     if length < 8:
         for offset in range(length):  # noqa: SIM110 (Numba has no generators to give `all`)
             if left[left_start + offset] != right[right_start + offset]:
@@ -174,7 +174,7 @@ def _probe(slots: Codes, content: Bytes, starts: Offsets, text: Bytes, start: in
     """The slot that holds the text, or the empty one where it belongs."""
     while slots[slot]:
         held = starts[slots[slot]]
-        if starts[slots[slot] + 1] - held - 1 == length and _equal(content, held, text, start, length):
+        if starts[slots[slot] + 1] - held - 1 == length and equal(content, held, text, start, length):
             break
         slot = (slot + 1) & (slots.size - 1)
     return slot
@@ -230,7 +230,11 @@ def _rehash(slots: CodesOut, content: Bytes, starts: Offsets, end: int, seed: in
 def _shared_prefix(content: Bytes, starts: Offsets) -> int:
     shared = starts[1] - starts[0] - 1 if starts.size > 1 else 0
     for i in range(1, starts.size - 1):
-        length = 0
+        length = (
+            shared
+            if starts[i + 1] - starts[i] > shared and equal(content, starts[i], content, starts[0], shared)
+            else 0
+        )
         while length < shared and content[starts[i] + length] == content[starts[0] + length]:
             length += 1
         shared = length
@@ -250,7 +254,7 @@ def _append_bytes(content: Bytes, starts: Offsets, chosen: Codes, depth: int, wi
 def _start_with(content: Bytes, starts: Offsets, chosen: Codes, prefix: Bytes, found: BytesOut) -> None:
     for i in range(chosen.size):
         start = starts[chosen[i]]
-        found[i] = starts[chosen[i] + 1] - start > prefix.size and _equal(content, start, prefix, 0, prefix.size)
+        found[i] = starts[chosen[i] + 1] - start > prefix.size and equal(content, start, prefix, 0, prefix.size)
 
 
 @kernel
@@ -264,9 +268,18 @@ def _fixed_hashes(content: Bytes, starts: Offsets, hashes: CodesOut) -> None:
 
 
 @kernel
+def _lay_out(starts: Offsets, chosen: Codes, new_starts: OffsetsOut) -> int:
+    filled = new_starts[0] = 0
+    for i in range(chosen.size):
+        filled += starts[chosen[i] + np.uint64(1)] - starts[chosen[i]]
+        new_starts[i + 1] = filled
+    return filled
+
+
+@kernel
 def _gather(content: Bytes, starts: Offsets, chosen: Codes, gathered: BytesOut) -> None:
     filled = 0
     for position in chosen:
-        for offset in range(starts[position], starts[position + 1]):
-            gathered[np.uint64(filled)] = content[np.uint64(offset)]
-            filled += 1
+        filled = copy_bytes(
+            gathered, filled, content, starts[position], starts[position + np.uint64(1)] - starts[position]
+        )

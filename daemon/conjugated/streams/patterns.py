@@ -8,7 +8,7 @@ from conjugated_client.errors import OverLimit
 from conjugated_client.limits import NAME_BYTES
 
 from ..models.compiled import Bytes, BytesOut, Mask, Offsets, inlined, kernel
-from .names import Texts
+from .names import Texts, equal
 
 # A program is a list of steps. Each is STAR, or [SET or NOT_SET, n, then n pairs of lowest and highest].
 STAR, SET, NOT_SET = range(3)
@@ -25,8 +25,10 @@ class Glob:
         if len(pattern) > NAME_BYTES:
             raise OverLimit(f"the pattern has {len(pattern)} characters; the limit is {NAME_BYTES}")
         self.pattern = pattern
+        prefix = re.split(r"[*?[]", pattern)[0]  # Compared a word at a time.
+        self._prefix = np.frombuffer(prefix.encode(errors="replace"), np.uint8)
         program: list[int] = []
-        for token in _TOKEN.finditer(pattern):
+        for token in _TOKEN.finditer(pattern, len(prefix)):
             if token[0][0] == "*":
                 program.append(STAR)
                 continue
@@ -37,7 +39,7 @@ class Glob:
 
     def matches(self, texts: Texts) -> Mask:
         matched = np.empty(texts.size, np.uint8)
-        _match_all(self._program, *texts, matched)
+        _match_all(self._prefix, self._program, *texts, matched)
         return matched.view(bool)
 
 
@@ -82,6 +84,8 @@ def _match(program: Offsets, content: Bytes, position: int, end: int) -> bool:
 
 
 @kernel
-def _match_all(program: Offsets, content: Bytes, starts: Offsets, matched: BytesOut) -> None:
+def _match_all(prefix: Bytes, program: Offsets, content: Bytes, starts: Offsets, matched: BytesOut) -> None:
     for i in range(matched.size):
-        matched[i] = _match(program, content, starts[i], starts[i + 1] - 1)
+        start, end = starts[i], starts[i + 1] - 1
+        begins = end - start >= prefix.size and equal(content, start, prefix, 0, prefix.size)
+        matched[i] = begins and _match(program, content, start + prefix.size, end)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from importlib import resources
 from typing import Any
 
+import msgpack
 import msgspec
 from prometheus_client import generate_latest
 from starlette.applications import Starlette
@@ -74,7 +75,7 @@ def application(config: Config, ask: Ask) -> ASGIApp:
             header = msgspec.msgpack.encode(fields)
         except OverflowError:
             raise BadRequest("an integer is beyond 64 bits: write it as a float") from None
-        return msgspec.msgpack.decode(await ask(header, right))
+        return msgpack.unpackb(await ask(header, right))
 
     async def result_of(op: str, **fields: Any) -> Any:
         reply = await reply_to({"op": op, **fields}, Right.READ)
