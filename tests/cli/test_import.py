@@ -161,15 +161,20 @@ def test_an_interrupted_import_resumes_and_a_finished_one_needs_again(daemons, t
     file.write_text("sensor,reading\n" + "a,1.5\nb,yes\nc,red\n" * (rows // 3))
     arguments = ["import", str(file), *LONG, "--endpoint", daemon.endpoint]
     with daemon.client() as client:
-        for share in (0.1, 0.5):
-            with subprocess.Popen([*COMMAND, *arguments]) as interrupted:
-                wait_until(lambda share=share: sum(counts(client).values()) > share * rows)
+
+        def interrupt(share, *more):
+            with subprocess.Popen([*COMMAND, *arguments, *more]) as interrupted:
+                wait_until(lambda: sum(counts(client).values()) > share * rows)
                 interrupted.kill()
+
+        for share in (0.1, 0.5):
+            interrupt(share)
             daemon.restart()
         assert sum(counts(client).values()) < rows
         assert "sent by an earlier run" in conjugated(*arguments).stdout
         assert counts(client) == dict.fromkeys("abc", rows // 3)
         assert "--again" in conjugated(*arguments).stderr
+        interrupt(1.1, "--again")
         assert conjugated(*arguments, "--again").returncode == 0
         assert counts(client) == dict.fromkeys("abc", 2 * rows // 3)
 

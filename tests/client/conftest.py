@@ -51,6 +51,8 @@ class Awaiting:
 
 @pytest.fixture(autouse=True, params=["blocking", "asyncio", "cluster"])
 def flavour(request, monkeypatch):
+    if request.param == "cluster" and "soak" in request.fixturenames and not request.getfixturevalue("soak"):
+        pytest.skip("runs with --soak")
     if request.param == "asyncio":
         monkeypatch.setattr("tests.harness.Client", Awaiting)
         monkeypatch.setattr("conjugated.server.embedding.Client", Awaiting)

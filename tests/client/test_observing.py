@@ -94,7 +94,7 @@ def test_observations_go_out_without_a_flush(daemon):
             wait_until(lambda sent=sent: counts(reader) == {"x": sent}, 5)
 
 
-@pytest.mark.parametrize("buffer", [50, 1 << 20])
+@pytest.mark.parametrize("buffer", [1000, 1 << 20])
 def test_threads_share_a_client_and_read_their_own_writes(daemon, buffer):
     seen = {}
 

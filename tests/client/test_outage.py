@@ -26,7 +26,7 @@ def test_every_call_ends_in_unavailable_and_says_whether_the_data_is_kept(daemon
     with pytest.raises(Unavailable):
         daemon.client(timeout=0.2).mle("x")
     daemon.start()
-    time.sleep(0.2)  # Longer than the pause between attempts to connect.
+    client.sender.timeout = 30
     with client:
         assert client.query("x").count == 1
         with pytest.raises(UnknownStream):
@@ -42,6 +42,7 @@ def test_a_full_buffer_pushes_back_and_says_how_much_it_took(daemons):
         client.observe("x", 1.0)
     assert (many.value.taken, many.value.queued, single.value.queued) == (1000, False, True)
     daemon.start()
+    client.sender.timeout = 30
     with client:
         assert client.query("x").count == 1001
 

@@ -72,6 +72,8 @@ def test_losing_any_one_daemon(clusters, soak):
 
 @pytest.mark.parametrize("fault", ["kill", "pause", "wipe"])
 def test_losing_any_one_nats_server(clusters, nats, soak, fault):
+    if fault == "kill" and not soak:
+        pytest.skip("runs with --soak; wiping begins with a kill")
     cluster = clusters(more="log_megabytes = 16").start()
 
     def faults():

@@ -42,9 +42,7 @@ def of_stream(url, name):
     return f"{url}/#/stream?{urllib.parse.urlencode({'name': name})}"
 
 
-@pytest.mark.parametrize("width", [1360, 390])
-def test_every_view_of_the_demo(page, width):
-    page.set_viewport_size({"width": width, "height": 900})
+def test_every_view_of_the_demo_at_desktop_and_phone_width(page):
     with subprocess.Popen([*COMMAND, "demo"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as demo:
         try:
             url = re.search(r"http://\S+\d", demo.stdout.readline())[0]
@@ -54,7 +52,9 @@ def test_every_view_of_the_demo(page, width):
                 page.goto(of_stream(url, name))
                 expect(page.get_by_role("heading", name=name)).to_be_visible()
                 expect(page.locator("canvas")).to_have_count(2)
-                assert page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth")
+                for width in (390, 1360):
+                    page.set_viewport_size({"width": width, "height": 900})
+                    wait_until(lambda: page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth"))
             page.get_by_role("link", name="Compare").click()
             page.get_by_label("Streams to compare").fill("checkout.*")
             page.keyboard.press("Enter")

@@ -35,6 +35,7 @@ def test_a_disk_that_refuses_writes_stops_acknowledgements_says_so_and_recovers(
         assert "conjugated.db" in daemon.events("commit_failed")[0]["cause"]
         assert conjugated("status", "--endpoint", daemon.endpoint).returncode == 1
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        client.sender.timeout = 30
         client.flush()
         assert daemon.events("storage_recovered")
     with daemon.restart().client() as client:

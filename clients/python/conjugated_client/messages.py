@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 PROTOCOL_VERSION = 1
+FINISHED = 1 << 62  # The number of an import's last request.
 
 Duration = float | str
 Pattern = str | list[str]
@@ -64,6 +65,7 @@ class Unregister(Change, tag="unregister"):
 class BeginImport(Change, tag="begin_import"):
     fingerprint: Annotated[str, Meta(max_length=64)]
     again: bool = False
+    afresh: bool = False  # Forget how far it had come.
 
 
 class Flush(Change, tag="flush"):

@@ -114,24 +114,35 @@ class Follower:
 
 
 class EstimateFollower(Follower):
+    def __init__(self, target: Target, pattern: str | list[str], timeout: float) -> None:
+        super().__init__(target, pattern, timeout)
+        self._read_times: dict[str, float] = {}
+        self._given: dict[str, int] = {}
+
+    def _if_changed(self, estimates: list[Estimate]) -> Steps:
+        """The same state can come twice: after a gap, or from a cluster."""
+        for estimate in estimates:
+            if self._given.get(estimate.stream) != (digest := hash(msgspec.msgpack.encode(estimate))):
+                self._given[estimate.stream] = digest
+                yield estimate
+
     def catch_up(self) -> Steps:
         names = self._pattern
         if isinstance(names, str):
             names = (yield Ask(messages.Table(names, []), _anything))["stream"]
-        self._read_times: dict[str, float] = {}
         for start in range(0, len(names), _PAGE):
             yield from self._read(names[start : start + _PAGE])
 
     def _read(self, names: list[str]) -> Steps:
         current = yield Ask(messages.QueryMany(names), _current)
         self._read_times |= dict.fromkeys(names, current.time)
-        yield from current.estimates
+        yield from self._if_changed(current.estimates)
 
     def take(self, message: Published) -> Steps:
         name = message.stream
         # Messages that were on their way while the state was read are older than it.
         if name is not None and self._wants(name) and not 0 < self._read_times.get(name, 0) - message.time < 3600:
-            yield from self._read([name]) if message.estimate is None else [message.estimate]
+            yield from self._read([name]) if message.estimate is None else self._if_changed([message.estimate])
 
 
 class AlertFollower(Follower):

@@ -182,7 +182,7 @@ class Node:
                 await self.bus.listen(f"record.{partition}", holder.on_record),
                 await self.bus.listen(f"ask.{partition}.{self.members.own.encode().hex()}", on_question),
             ]
-            holder.replica.engine.monitor.unpublished.clear()
+            holder.replica.engine.announcements.clear()
             holder.ready = True
             log(logging.INFO, "partition_held", partition=partition, streams=holder.replica.engine.streams.count)
 

@@ -88,7 +88,7 @@ class Replica:
                     room = len(state.alerts.firing) < MOST_FIRING
                     if {"firing": room and not firing, "cleared": firing}.get(event.state, True):
                         state.alerts.record(event)
-                        self.engine.monitor.unpublished.append(event)
+                        self.engine.announcements.append(event)
         state.discard_changes(record.time)
         return verdict
 

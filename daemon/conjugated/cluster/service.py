@@ -143,10 +143,10 @@ class ClusterService(Service):
         node, prefixes, positions = self._router.node, list[bytes](), dict[int, int]()
         while True:
             await asyncio.sleep(MIRROR_SECONDS)
-            monitor = node.holders[node.alerts_partition].replica.engine.monitor
-            events, monitor.unpublished = monitor.unpublished, []
+            of_alerts = node.holders[node.alerts_partition].replica.engine
+            events, of_alerts.announcements = of_alerts.announcements, []
             if events:
-                self._post(lambda events=events: self.engine.monitor.unpublished.extend(events))  # type: ignore[misc]
+                self._post(lambda events=events: self.engine.announcements.extend(events))  # type: ignore[misc]
                 log(
                     logging.INFO,
                     "alert",

@@ -28,7 +28,6 @@ class Monitor:
         self, state: State, alerts: Sequence[AlertRule], changes: Sequence[ChangeRule], history_bytes: int, now: float
     ) -> None:
         self.history, self.changes = History(history_bytes), Changes(changes) if changes else None
-        self.unpublished: list[Alert] = []
         self.alerts = state.alerts
         # In a cluster, what is found here is only proposed, for a log that all daemons follow.
         self.proposals: list[Verdict] | None = None
@@ -70,7 +69,6 @@ class Monitor:
             return
         event = Alert(self._state.alerts.last_number + 1, now, *verdict)
         self._state.alerts.record(event)
-        self.unpublished.append(event)
         self._events.add(1, now, alert=event.name, stream=event.stream, state=event.state, value=event.value)
 
     def observed(self, policy: Policy, names: Texts, observations: Observations, now: float) -> None:

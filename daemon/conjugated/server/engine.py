@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 from conjugated_client.messages import Request
+from conjugated_client.results import Alert
 from conjugated_client.wire import Receipt
 
 from ..config import Config
@@ -67,6 +68,7 @@ class Engine:
         self.storage_failure: str | None = None
         self.about: Callable[[], dict[str, Any]] = dict  # What the process around it adds to `status`.
         self.backups: dict[str, tuple[list[bytes], float]] = {}  # Pieces, and when one was last fetched.
+        self.announcements: list[Alert] = []  # Stored, and not yet published.
         self.listings: dict[tuple[str, str], Listing] = {}
         self.monitor = Monitor(state, config.alerts, config.changes, config.history.megabytes << 20, now)
 

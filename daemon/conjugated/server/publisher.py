@@ -71,7 +71,7 @@ class Publisher:
                 self._tick(prefix, now)
 
     def publish(self, now: float) -> None:
-        events, self._engine.monitor.unpublished = self._engine.monitor.unpublished, []
+        events, self._engine.announcements = self._engine.announcements, []
         for event, start in itertools.product(events, (b"", ALERTS_ONLY)):
             self._send(start + event.stream.encode(), {"time": now, "alert": event})
         if time.monotonic() < self.due:

@@ -21,6 +21,7 @@ from conjugated_client.errors import (
     refusal,
 )
 from conjugated_client.messages import PROTOCOL_VERSION, Change, ObserveMany, Request
+from conjugated_client.results import Alert
 from conjugated_client.wire import Frames, Receipt, attach
 
 from ..logs import log
@@ -82,6 +83,7 @@ class Service:
         self._slow_requests = 0
         self._held: list[tuple[Respond, bytes]] = []  # Replies that wait for the next commit.
         self._committing: list[tuple[Respond, bytes]] = []
+        self._announcing: list[Alert] = []
 
     @property
     def owes_replies(self) -> bool:
@@ -248,6 +250,7 @@ class Service:
         if self.commit is not None:
             return None
         self._committing, self._held = self._held, []
+        self._announcing = [record.event for record in self.engine.state.alerts.records]
         if self.engine.state.has_changes:
             self.commit = self.engine.state.take_commit(now)
         else:
@@ -261,6 +264,7 @@ class Service:
         engine.counters.snapshots += self.commit.snapshot
         if engine.storage_failure:
             log(logging.INFO, "storage_recovered")
+        engine.announcements += self._announcing
         self.commit = engine.storage_failure = None
         self._release()
 

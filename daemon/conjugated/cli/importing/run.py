@@ -16,14 +16,13 @@ import pyarrow as pa
 from conjugated_client import Client, Refused
 from conjugated_client.calls import giving
 from conjugated_client.display import printable
-from conjugated_client.messages import BeginImport, Flush
+from conjugated_client.messages import FINISHED, BeginImport, Flush
 from conjugated_client.outbox import Entry
 
 from .rows import SORTS, Converter, Plan
 from .sources import BLOCK_BYTES, BLOCK_VALUES, Block, read_blocks
 from .spelling import Numbers, Times
 
-FINISHED = 1 << 62  # The number of an import's last request.
 SHOWN_REFUSALS = 20
 
 
@@ -106,7 +105,7 @@ def run_import(
         if tally.sent > tally.refused_by_daemon or tally.earlier:
             producer.sender.add_numbered(Entry.of(Flush()), FINISHED)
         elif plan.is_file:  # Nothing counted, so a corrected command starts afresh.
-            asker.perform(BeginImport(_fingerprint(file, size, plan), True), bytes)
+            asker.perform(BeginImport(_fingerprint(file, size, plan), again, afresh=True), bytes)
     _report(tally, converter)
     return tally
 

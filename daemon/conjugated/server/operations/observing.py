@@ -72,7 +72,12 @@ def unregister(engine: Engine, request: messages.Unregister, now: float) -> None
 def begin_import(engine: Engine, request: messages.BeginImport, now: float) -> tuple[str, int]:
     """The lasting producer id for a file, and the number below which its batches are all applied."""
     producers, producer = engine.state.producers, IMPORT + request.fingerprint
-    if request.again or producers.floor(producer) is None:
+    if request.again:  # It has an id of its own, so that it too can resume.
+        producers.record(Forget(producer))
+        producers.record(Admit(producer, messages.FINISHED))
+        producer += ".again"
+    floor = producers.floor(producer)
+    if floor is None or request.afresh or (request.again and floor == messages.FINISHED):
         producers.record(Forget(producer))
         producers.record(Admit(producer))
     return producer, producers.floor(producer) or 0
