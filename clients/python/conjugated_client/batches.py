@@ -19,6 +19,8 @@ from .wire import Joined, seconds
 ARRAY_VALUES = 1 << 19
 NAMES = 1 << 14
 FEW = 500
+# Each name may be a row in the daemon's next commit, which holds up queries if it grows large.
+_BYTES_FOR_A_NAME = 160
 _EXTRAS = ("weight", "at", "trials", "exposure", "features")
 
 
@@ -118,6 +120,7 @@ class Columns:
     def _entry(self) -> Entry:
         request = self.request()
         entry = Entry.of(request, len(self), ordered="features" in self.extras)
+        entry.bytes += _BYTES_FOR_A_NAME * len(self.names)
         # A queued batch keeps its names as bytes, not as an object for each.
         names = request.stream if type(request.stream) is Joined else self.names
         entry.describe = _Describer(names, self.codes, request.values, request.labels, self.one_stream)

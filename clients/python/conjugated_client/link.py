@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import zmq
+import zmq.backend
 
 from .errors import BadRequest, Forbidden
 from .keys import KeyFile, read_key_pair, read_public_key
@@ -19,7 +20,9 @@ RETRY_SECONDS = 0.05
 
 _REJECTED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _ENDED = _REJECTED | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
-_MORE, _LAST = int(zmq.DONTWAIT | zmq.SNDMORE), int(zmq.DONTWAIT)
+_LAST = int(zmq.DONTWAIT)
+# pyzmq's compiled method, without the Python around it.
+send_frame: Any = zmq.backend.Socket.send
 
 
 def _mechanism(endpoint: str) -> bytes | None:
@@ -135,9 +138,10 @@ class Link:
 
     def send(self, frames: Frames) -> None:
         try:
-            for frame in frames[:-1]:
-                self.socket.send(frame, _MORE, copy=False)
-            self.socket.send(frames[-1], _LAST, copy=len(frames) == 1)
+            if len(frames) == 1:
+                send_frame(self.socket, frames[0], _LAST)
+            else:
+                self.socket.send_multipart(frames, _LAST, copy=False)
         except zmq.Again:
             self.ended = True
 

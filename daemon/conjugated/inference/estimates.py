@@ -30,20 +30,23 @@ def plain(figure: Any, path: str, undefined: dict[str, str]) -> Any:
             return float(figure)
         undefined.setdefault(path, OUT_OF_RANGE)
         return None
+    if type(figure) is list:
+        return [plain(item, path, undefined) for item in figure]
     if type(figure) is dict:
-        return {name: plain(item, f"{path}.{name}", undefined) for name, item in figure.items()}
+        return {
+            name: float(item)
+            if isinstance(item, float) and math.isfinite(item)
+            else plain(item, f"{path}.{name}", undefined)
+            for name, item in figure.items()
+        }
     if type(figure) is Undefined:
         undefined[path] = figure.reason
         return None
     if type(figure) is np.ndarray:
         if figure.dtype != object and np.isfinite(figure).all():
             return figure.tolist()
-        figure = figure.tolist()
-    return (
-        [plain(item, path, undefined) for item in figure]
-        if type(figure) is list
-        else plain(float(figure), path, undefined)
-    )
+        return plain(figure.tolist(), path, undefined)
+    return plain(float(figure), path, undefined)
 
 
 def number(figure: Any) -> float | Undefined:

@@ -28,6 +28,8 @@ def unless(condition: Any, reason: str, figure: Any) -> Any:
 
 
 def all_unless(condition: Any, reason: str, figures: Figures) -> Figures:
+    if type(condition) is not np.ndarray and not condition:
+        return figures
     return {name: unless(condition, reason, figure) for name, figure in figures.items()}
 
 

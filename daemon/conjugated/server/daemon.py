@@ -172,7 +172,7 @@ class Daemon:
         if len(frames) > 1 and not len(frames[0]):  # REQ puts an empty frame first.
             envelope.append(frames.pop(0).bytes)
         right = self._access.right_of(frames[0])
-        header, *arrays = (frame.buffer for frame in frames)
+        header, arrays = frames[0].buffer, [frame.buffer for frame in frames[1:]] if len(frames) > 1 else []
         return self._service.receive(
             header, arrays, right, functools.partial(self._replier.send, envelope), time.time()
         )

@@ -13,6 +13,7 @@ import zmq
 from conjugated_client import limits
 from conjugated_client.errors import ConjugatedError
 from conjugated_client.keys import KeyPair
+from conjugated_client.link import send_frame
 
 from .service import PUSH_BYTES
 
@@ -99,12 +100,12 @@ class Replier:
             return
         router = self._router
         for frame in envelope:
-            router.send(frame, _MORE)
+            send_frame(router, frame, _MORE)
         if large:  # ZeroMQ bounds its queues by messages, not bytes.
             tracker = router.send(zmq.Frame(reply, copy=False, track=True), _LAST, copy=False, track=True)
             self._unread.setdefault(envelope[0], []).append((tracker, len(reply)))
         else:
-            router.send(reply, _LAST)
+            send_frame(router, reply, _LAST)
 
     def _unread_bytes(self, peer: bytes) -> int:
         unread = self._unread.get(peer, [])

@@ -68,11 +68,14 @@ class Texts(NamedTuple):
         order, tied = np.arange(self.size, dtype=np.uint32), np.arange(self.size)
         groups, depth = np.zeros(self.size, np.int64), _shared_prefix(*self)
         while tied.size > 1:
-            width, members = (63 - int(groups[-1]).bit_length()) // 8, order.take(tied)
+            whole = tied.size == order.size
+            width, members = (63 - int(groups[-1]).bit_length()) // 8, order if whole else order.take(tied)
             _append_bytes(*self, members, depth, width, groups)
             rising = np.argsort(groups)
-            order[tied], keys = members.take(rising), groups.take(rising)
+            order[slice(None) if whole else tied], keys = members.take(rising), groups.take(rising)
             differs = np.concatenate(([True], keys[1:] != keys[:-1], [True]))
+            if differs.all():
+                break
             still = np.flatnonzero(~(differs[1:] & differs[:-1]) & (keys & 0xFF != 0))
             tied, groups, depth = tied[still], np.cumsum(differs[still]), depth + width
         return order

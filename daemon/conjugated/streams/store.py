@@ -72,7 +72,7 @@ class Streams:
 
     def find(self, name: str) -> int:
         stream = self.names.find_one(name)
-        if not self.kind_of[stream]:
+        if not self.kind_of.item(stream):
             raise UnknownStream(f"there is no stream {brief(name)}")
         return stream
 
