@@ -1,5 +1,6 @@
 """Daemons and NATS servers fail under load, and every count stays exact."""
 
+import asyncio
 import contextlib
 import shutil
 import signal
@@ -7,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+from nats import connect
 
 from conjugated_client import Client, Unavailable
 from tests.cluster.harness import NatsServers
@@ -40,9 +42,13 @@ def seconds_without_service(cluster, fault, first=0):
         return time.monotonic() - start
 
 
+def streams_of(nats):
+    return nats.report(0, "jsz?streams=true")["account_details"][0]["stream_detail"]
+
+
 def has_trimmed(nats):
     """Logs and older snapshots: a restart must replay that too."""
-    streams = nats.report(0, "jsz?streams=true")["account_details"][0]["stream_detail"]
+    streams = streams_of(nats)
     return any(stream["name"].startswith("OBJ_") and stream["state"]["first_seq"] > 1 for stream in streams)
 
 
@@ -147,3 +153,26 @@ def test_a_full_log_refuses_writes_and_still_answers(clusters):
         wait_until(lambda: counts(reader) == dict.fromkeys(names, sent))
     with pytest.raises(Unavailable):
         client.close()
+
+
+def test_holders_store_again_what_nats_has_lost(clusters, nats):
+    cluster = clusters(partitions=1).start()
+
+    async def replace_the_log():
+        connection = await connect(nats.urls)
+        jetstream = connection.jetstream()
+        config = (await jetstream.stream_info(f"{cluster.name}-0")).config
+        await jetstream.delete_stream(config.name)
+        await jetstream.add_stream(config)
+        await connection.close()
+
+    with cluster.client() as client:
+        for _ in range(20):
+            client.observe("x", 1.0)
+            client.flush()
+        asyncio.run(replace_the_log())
+        client.observe("x", 1.0)
+    wait_until(lambda: any(stream["state"]["first_seq"] > 20 for stream in streams_of(nats)))
+    assert any(node.events("log_rewound") for node in cluster.nodes)
+    with cluster.restart().client() as client:
+        assert counts(client) == {"x": 21}

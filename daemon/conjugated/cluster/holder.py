@@ -33,13 +33,16 @@ class Holder:
     def __init__(self, config: Config, bus: Bus, partition_log: Log) -> None:
         self._config, self._bus, self.log = config, bus, partition_log
         self.replica = Replica(config, run_slowly, time.time())
-        self.ready = False
+        self.ready = self.rewound = False
         self._lock, self._barrier_lock, self._barriers = asyncio.Lock(), asyncio.Lock(), 0
         self._told: dict[int, bytes] = {}  # Chunks that daemons passed on once JetStream had stored them.
         self._verdicts: dict[int, tuple[bytes, bytes | None]] = {}  # With the start of each one's chunk.
         self._snapshot_position = self._snapshot_bytes = self._log_bytes = 0
 
     async def catch_up(self) -> None:
+        if not self.replica.position and await self.log.snapshots.positions():
+            async with self._lock:  # The newest snapshot may hold what the log before it has lost.
+                await self._load_snapshot()
         await self._advance((await self.log.extent())[1])
 
     async def _advance(self, target: int) -> None:
@@ -76,8 +79,10 @@ class Holder:
         self._told.pop(position, None)
         applied, verdict = self._verdicts.get(position, (chunk[:16], None))
         if applied != chunk[:16]:
-            # What is here may be the only copy of what NATS lost, so it is kept, but it answers for nothing.
-            log(logging.ERROR, "log_rewound", partition=self.log.partition, position=position)
+            # NATS lost records and gave their positions out again. This one gets no verdict, so it is sent anew.
+            if not self.rewound:
+                log(logging.ERROR, "log_rewound", partition=self.log.partition, position=position)
+            self.rewound = True
             return None
         return verdict
 
@@ -110,8 +115,13 @@ class Holder:
     async def snapshot_if_due(self) -> None:
         budget = min(max(3 * self._snapshot_bytes, SMALLEST_LOG_BYTES), self.log.most_bytes // 4)
         records = max(SNAPSHOT_RECORDS, self._snapshot_bytes // 4096)
-        if self._log_bytes > budget or self.replica.position - self._snapshot_position > records:
+        if self.rewound:  # What is here may be the only copy, so it is stored again, once the log has passed it.
+            while behind := max(self.replica.position - (await self.log.extent())[1], 0):
+                await asyncio.gather(*(self.log.append(Barrier()) for _ in range(min(behind, FETCH_AHEAD))))
+            await self.barrier()
+        if self.rewound or self._log_bytes > budget or self.replica.position - self._snapshot_position > records:
             position, log_bytes, snapshot = self.replica.position, self._log_bytes, self.replica.snapshot(time.time())
             await self.log.trim_behind(position, snapshot)
             self._snapshot_position, self._snapshot_bytes = position, len(snapshot)
             self._log_bytes -= log_bytes
+            self.rewound = False

@@ -156,7 +156,7 @@ class Node:
         first = holder.ready and holders[:1] == [own]
         if holder.ready and partition != self.alerts_partition:
             self._every("watch", partition, 0.4, lambda: self._watch(holder, first))
-        if first:
+        if first or holder.rewound:
             self._every("snapshot", partition, 0, holder.snapshot_if_due)
 
     def _every(self, job: str, partition: int, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
