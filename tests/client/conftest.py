@@ -32,6 +32,10 @@ class Awaiting:
     def __init__(self, *arguments, **options):
         self._client = AsyncClient(*arguments, **options)
 
+    @property
+    def sender(self):
+        return self._client._core.sender
+
     def __getattr__(self, name):
         member = getattr(self._client, name)
 
