@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from conjugated.server.reference import reference_page
+from conjugated.service.reference import reference_page
 from tests.harness import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]

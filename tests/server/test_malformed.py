@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from conjugated.config import Config
-from conjugated.server.engine import OPERATIONS, Engine, Right
-from conjugated.server.service import Service
+from conjugated.service.engine import OPERATIONS, Engine, Right
+from conjugated.service.local import LocalService
 from conjugated.storage.state import State
 from conjugated.streams.parcels import extract, pack
 from conjugated_client import limits
@@ -67,7 +67,7 @@ def contents(service):
 
 
 def check_survives(stored, header, frames=()):
-    service = Service(Engine(Config(data=""), stored(), NOW), lambda compute, respond: respond(compute()))
+    service = LocalService(Engine(Config(data=""), stored(), NOW), lambda compute, respond: respond(compute()))
     before, replies = contents(service), []
     with np.errstate(all="ignore"):
         service.receive(header, list(frames), Right.ADMIN, replies.append, NOW)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import pytest
 
 from conjugated.config import Config, Limits
-from conjugated.server.engine import Engine, Right
-from conjugated.server.service import Service
+from conjugated.service.engine import Engine, Right
+from conjugated.service.local import LocalService
 from conjugated.storage.state import State
 from conjugated_client.batches import Columns
 from conjugated_client.errors import Uncertain
@@ -60,7 +60,7 @@ class Simulation:
         self.start_daemon()
 
     def start_daemon(self):
-        self.service = Service(Engine(self.config, State(self.disk.synced), self.now), None)
+        self.service = LocalService(Engine(self.config, State(self.disk.synced), self.now), None)
 
     def run(self):
         steps = {self.observe: 6, self.reset: 0.5, self.send: 12, self.deliver_request: 16, self.deliver_reply: 12}

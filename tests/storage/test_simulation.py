@@ -1,6 +1,6 @@
 import pytest
 
-from conjugated.server.service import Service
+from conjugated.service.local import LocalService
 from conjugated.storage import state
 from conjugated.storage.producers import Producers
 from tests.storage.simulation import Simulation
@@ -32,13 +32,13 @@ def test_it_notices_broken_deduplication(monkeypatch):
 
 
 def test_it_notices_an_acknowledgement_before_the_sync(monkeypatch):
-    begin_commit = Service.begin_commit
+    begin_commit = LocalService.begin_commit
 
     def hasty(service, now):
         commit = begin_commit(service, now)
         service._release()
         return commit
 
-    monkeypatch.setattr(Service, "begin_commit", hasty)
+    monkeypatch.setattr(LocalService, "begin_commit", hasty)
     with pytest.raises(AssertionError, match=r"lost|differs|Uncertain"):
         simulate(100)

@@ -7,13 +7,14 @@ import msgspec
 import zmq
 
 from .errors import BadRequest
-from .link import RETRY_SECONDS, Link, Target
+from .link import RETRY_SECONDS, Link, Patience, Target
 from .messages import Unregister
 from .outbox import Outbox
 from .waker import Waker
 from .wire import Frames, Reply, decode_reply, encode_header
 
 _REJECTED_RETRY_SECONDS = 0.5
+_TROUBLED_SECONDS = 3.0
 
 
 class Courier:
@@ -28,8 +29,7 @@ class Courier:
         self._link: Link | None = None
         self._events: dict[object, int] = {}
         self._connect_due = self._heard = 0.0
-        # A connection can die without a sign. After this long with no reply it is replaced, and the wait doubles.
-        self._patience = target.patience
+        self._patience = Patience(target)
         self._troubled_since: float | None = None
 
     def wake(self) -> None:
@@ -53,18 +53,15 @@ class Courier:
             except msgspec.DecodeError:
                 self._outbox.trouble, link.ended = "its reply is not in conjugated's protocol", True
         if replies:
-            self._heard, self._patience = time.monotonic(), self._target.patience
+            self._heard = time.monotonic()
+            self._patience.restore()
         return replies
 
     def outgoing(self, now: float) -> list[Frames]:
         """Call it under the outbox's lock. Connects only while there is something to send."""
-        link = self._link
-        if link is not None and link.ready and self._outbox.awaits_reply and now > self._heard + self._patience:
-            link.ended, self._patience = True, min(2 * self._patience, 12 * self._target.patience)
         self._troubled_since = (self._troubled_since or now) if self._outbox.trouble else None
-        if link is not None and len(self._target.endpoints) > 1 and now > (self._troubled_since or now) + 3:
-            link.ended, self._troubled_since = True, None  # This daemon may be the one that is cut off.
-        if link is not None and link.ended:
+        if (link := self._link) is not None and self._is_lost(link, now):
+            self._troubled_since = None
             self._target.move_on(link.endpoint)
             self._disconnect(link)
             self._connect_due = now + (_REJECTED_RETRY_SECONDS if self._target.rejection else RETRY_SECONDS)
@@ -73,6 +70,14 @@ class Courier:
         if not self._outbox.awaits_reply:
             self._heard = now
         return self._outbox.outgoing(now) if self._link is not None and self._link.ready else []
+
+    def _is_lost(self, link: Link, now: float) -> bool:
+        if link.ended or (link.ready and self._outbox.awaits_reply and self._patience.ran_out(now - self._heard)):
+            return True
+        if link.endpoint != self._target.endpoint and not self._outbox.awaits_reply:
+            return True  # A read has given up on that daemon.
+        # A daemon that keeps turning changes away may be the only one that is cut off.
+        return self._target.has_others and now > (self._troubled_since or now) + _TROUBLED_SECONDS
 
     def _connect(self, now: float) -> None:
         try:

@@ -56,7 +56,8 @@ class Target:
         self.endpoints = [each.strip() for each in given.split(",")] if isinstance(given, str) else list(given)
         self.endpoint = self.endpoints[os.getpid() % len(self.endpoints)]  # Producers spread over a cluster.
         # How long a silent daemon is waited for, at first. With others to turn to, not long.
-        self.patience = 5.0 if len(self.endpoints) == 1 else 0.75
+        self.has_others = len(self.endpoints) > 1
+        self.patience = 0.75 if self.has_others else 5.0
         key = os.environ.get("CONJUGATED_KEY") if key is None else key
         server_key = os.environ.get("CONJUGATED_SERVER_KEY") if server_key is None else server_key
         if bool(key) != bool(server_key):
@@ -99,6 +100,23 @@ class Target:
         if rejection := self.rejection:
             self.rejection, self.hang_ups = None, 0  # The next call asks the daemon afresh.
             raise Forbidden(f"the daemon at {self.endpoint} {rejection}")
+
+
+class Patience:
+    """How long to wait for a reply. A connection can die without a sign, but a request may also just be slow."""
+
+    def __init__(self, target: Target) -> None:
+        self._first = self._seconds = target.patience
+
+    def ran_out(self, waited: float) -> bool:
+        """Each time that it does, it doubles, up to a minute."""
+        if waited <= self._seconds:
+            return False
+        self._seconds = min(2 * self._seconds, 60)
+        return True
+
+    def restore(self) -> None:
+        self._seconds = self._first
 
 
 class Link:

@@ -7,7 +7,7 @@ import msgspec
 import zmq
 
 from .errors import Unavailable
-from .link import RETRY_SECONDS, Link, Target
+from .link import RETRY_SECONDS, Link, Patience, Target
 from .losses import log
 from .wire import decode_reply
 
@@ -19,7 +19,7 @@ class Reader:
         self._target = target
         self._idle: list[Link] = []  # A caller takes one out for the length of its request.
         self._trouble: str | None = None
-        self._patience = target.patience
+        self._patience = Patience(target)
 
     def ask(self, header: bytes, deadline: float) -> msgspec.Raw:
         while True:
@@ -41,6 +41,9 @@ class Reader:
             link = self._idle.pop()
         except IndexError:
             link = Link(self._target)
+        if link.endpoint != self._target.endpoint:  # The client has given up on that daemon since.
+            link.close()
+            return self.send(header)
         link.send([header])
         link.asked = time.monotonic()
         return link
@@ -49,8 +52,7 @@ class Reader:
         """After a while without a reply."""
         link.update()
         link.ended |= time.monotonic() >= deadline
-        if len(self._target.endpoints) > 1 and time.monotonic() > link.asked + self._patience:
-            link.ended, self._patience = True, 2 * self._patience  # The request may just be slow.
+        link.ended |= self._target.has_others and self._patience.ran_out(time.monotonic() - link.asked)
 
     def release(self, link: Link, reply: bytes | None) -> None:
         # A link that still owes a reply is never reused, or the next request would get that one.
@@ -68,7 +70,8 @@ class Reader:
             if (failure := reply.failure()) is None:
                 if reply.undefined:
                     log.warning("the answer is None: %s", reply.undefined)
-                self._trouble, self._patience = None, self._target.patience
+                self._trouble = None
+                self._patience.restore()
                 return reply.result
             if not isinstance(failure, Unavailable):
                 raise failure

@@ -12,7 +12,7 @@ import msgspec
 
 from .batches import NAMES, Columns, from_pending
 from .courier import Courier
-from .errors import ConjugatedError, Forbidden, Refused, Unavailable
+from .errors import ConjugatedError, Refused, Unavailable
 from .link import Target
 from .losses import Losses
 from .messages import Change
@@ -74,7 +74,7 @@ class Sender:
     def add_pending(self, pairs: list[Any]) -> bool:
         """As an `observe` for each, if the buffer has room for all."""
         size = len(pairs) // 2
-        if self.closed or self.outbox.observations + len(self.pending) // 2 + size > self.capacity:
+        if self.closed or self.held + size > self.capacity:
             return False
         self.pending.extend(pairs)
         if next(itertools.islice(self.passes, size - 1, None), True):
@@ -176,11 +176,7 @@ class Sender:
             self.closed, self.passes = True, iter(())
         try:
             self.drain(time.monotonic() + (self.timeout if timeout is None else timeout))
-        except Forbidden:
-            self.losses.dropped += self.held
-            raise
         except Unavailable:
-            self.losses.dropped += self.held
             fate = f"the client closed with {f'{self.held} observations' if self.held else 'a change'} unacknowledged"
             raise self._unavailable(fate, queued=False) from self.losses.take()
         finally:
@@ -188,6 +184,7 @@ class Sender:
             if self._thread is not None and self._courier is not None:
                 self._courier.stop()
                 self._thread.join()
+            self.losses.dropped += self.held
         self._raise_losses()
 
     def retire(self) -> None:

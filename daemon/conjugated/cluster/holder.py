@@ -12,8 +12,8 @@ from conjugated_client.errors import ConjugatedError, Unavailable
 
 from ..config import Config
 from ..logs import log
-from ..server.engine import Right
-from ..server.service import failure, success
+from ..service.codec import failure, success
+from ..service.engine import Right
 from .bus import Bus
 from .log import POSITION, Log, LogFull
 from .records import AnyQuestion, Barrier, Changed, Gather, Read

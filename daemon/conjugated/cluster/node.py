@@ -15,7 +15,7 @@ from conjugated_client.errors import Unavailable
 
 from ..config import Config
 from ..logs import log
-from ..server.housekeeping import idle_streams
+from ..service.housekeeping import idle_streams
 from ..storage.alerts import Alerts
 from ..storage.journal import StorageError
 from ..streams.names import Texts

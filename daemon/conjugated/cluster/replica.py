@@ -13,9 +13,10 @@ from conjugated_client.wire import Receipt
 
 from ..config import Config, History
 from ..monitoring.alerts import MOST_FIRING
-from ..server.engine import Engine
-from ..server.housekeeping import idle_streams
-from ..server.service import Service, failure, success
+from ..service.codec import failure, success
+from ..service.engine import Engine
+from ..service.housekeeping import idle_streams
+from ..service.local import LocalService
 from ..storage.journal import FORMAT_VERSION, StorageError
 from ..storage.producers import Admit, Answer
 from ..storage.state import State
@@ -48,7 +49,7 @@ class Replica:
         )
         self.engine = Engine(config, State((piece, True) for piece in snapshot.pieces), now)
         self.engine.monitor.proposals = []
-        self.service, self.position = Service(self.engine, run_slowly), position
+        self.service, self.position = LocalService(self.engine, run_slowly), position
         self._unfinished, self._rules = snapshot.unfinished, snapshot.rules
         self._changed_at, self._stamped = np.zeros(1, np.int64), self.engine.streams
         self._follow_rules()

@@ -16,8 +16,8 @@ from conjugated_client.wire import Receipt, Refusals, Reply, decode_reply
 
 from ..config import Config
 from ..models.coding import groups
-from ..server.engine import OPERATIONS, Engine, Later
-from ..server.operations.monitoring import search_pattern
+from ..service.engine import OPERATIONS, Engine, Later
+from ..service.operations.monitoring import search_pattern
 from ..storage.state import State
 from ..streams.batch import read_batch
 from ..streams.kinds import Kind

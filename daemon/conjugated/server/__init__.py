@@ -1,1 +1,1 @@
-"""The operations, and the sockets that serve them."""
+"""The process: its sockets, its threads and the loop that joins them."""

@@ -14,7 +14,7 @@ from conjugated_client.keys import checked_key, read_key_pair
 
 from ..config import Section, Security, SettingsError, read_toml
 from ..logs import Tally, log
-from .engine import Right
+from ..service.engine import Right
 from .sockets import Socket
 
 # What a key needs even to connect to each socket.

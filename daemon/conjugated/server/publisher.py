@@ -15,9 +15,9 @@ from conjugated_client.subscriptions import ALERTS_ONLY
 
 from ..inference.estimates import estimate
 from ..logs import Tally
+from ..service.engine import Engine
 from ..streams.columns import grown
 from ..streams.store import News, Streams
-from .engine import Engine
 from .sockets import Socket
 
 ROUND_SECONDS = 0.1

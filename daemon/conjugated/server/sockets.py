@@ -15,7 +15,7 @@ from conjugated_client.errors import ConjugatedError
 from conjugated_client.keys import KeyPair
 from conjugated_client.link import send_frame
 
-from .service import PUSH_BYTES
+from ..service.codec import PUSH_BYTES
 
 Socket = zmq.Socket[bytes]
 # For each socket: its type, the largest frame before ZeroMQ hangs up, and the messages queued for each peer.
@@ -49,6 +49,16 @@ def listen(context: zmq.Context[Socket], name: str, endpoint: str, keys: KeyPair
         listener.close()
         raise ListenError(f"cannot listen on {endpoint} for {name}: {os.strerror(error.errno or 0)}") from None
     return listener
+
+
+def drop_peers(listener: Socket, endpoint: str) -> None:
+    listener.unbind(endpoint)
+    for _ in range(100):  # The old listener closes on ZeroMQ's own thread.
+        listener.poll(10)
+        with contextlib.suppress(zmq.ZMQError):
+            listener.bind(endpoint)
+            return
+    raise ListenError(f"cannot listen on {endpoint} again after a key was revoked")
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from conjugated_client.errors import brief
 from conjugated_client.messages import ObserveMany
 
 from ..config import Statsd
-from .service import Service
+from ..service.base import Service
 
 DATAGRAMS_PER_TURN = 1024
 MOST_REMEMBERED = 100_000  # Counters, and gauges.
@@ -102,9 +102,8 @@ class StatsdListener:
         seconds = now - self._counted_until
         if 0 <= seconds < self._settings.seconds and not early:
             return
-        self._counted_until, engine = now, self._service.engine
-        # Quiet seconds count too, but must not bring a deleted stream back. A cluster's daemon cannot tell.
-        exists = bool if engine.config.cluster.servers else engine.streams.exists
+        self._counted_until, exists = now, self._service.may_exist
+        # Quiet seconds count too, but must not bring a deleted stream back.
         self._counters = {name: each for name, each in self._counters.items() if each.sampled or exists(name)}
         counts, exposures = [], []
         for counter in self._counters.values():

@@ -20,7 +20,7 @@ from conjugated_client import limits
 from conjugated_client.errors import BadRequest, ConjugatedError, OverLimit, brief, from_wire
 
 from ...config import Config
-from ..engine import Right
+from ...service.engine import Right
 from .guard import Guard, NeedsToken
 from .metrics import Readings
 from .openapi import EXPOSED, description

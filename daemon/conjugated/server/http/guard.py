@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from conjugated_client.errors import Forbidden
 
 from ...config import Config, is_local
-from ..engine import Right
+from ...service.engine import Right
 
 _OWN_NAMES = ("localhost", "127.0.0.1", "::1")
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 import uvicorn
 
 from ...config import Config
-from ..engine import Right
-from ..service import Respond
+from ...service.base import Respond
+from ...service.engine import Right
 from ..sockets import bind_plain
 from .application import application
 

@@ -7,8 +7,8 @@ import msgspec
 from conjugated_client import messages
 from conjugated_client.wire import Failure
 
-from ..engine import OPERATIONS
-from ..operations.daemon import VERSION
+from ...service.operations import OPERATIONS
+from ...service.operations.daemon import VERSION
 
 # Backups travel as bytes, which JSON has not.
 EXPOSED = {

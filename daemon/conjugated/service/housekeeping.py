@@ -1,6 +1,5 @@
 """What the daemon does unasked."""
 
-import ctypes
 import logging
 
 import msgspec
@@ -12,6 +11,7 @@ from conjugated_client.messages import Settings
 from ..logs import log
 from ..models.coding import groups
 from ..models.compiled import Codes
+from ..monitoring.monitor import RunSlowly
 from ..streams.store import Streams
 from .engine import Engine
 
@@ -21,17 +21,14 @@ LISTING_SECONDS = 600.0
 GRACE_SECONDS = 300.0
 
 
-def release_free_memory() -> None:
-    """glibc keeps what batches and snapshots freed, which under load is what makes the next ones fast."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
-
-
-def keep_house(engine: Engine, now: float) -> None:
+def keep_house(engine: Engine, now: float, run_slowly: RunSlowly) -> None:
     engine.backups = {copy: held for copy, held in engine.backups.items() if now < held[1] + BACKUP_SECONDS}
     engine.listings = {key: listing for key, listing in engine.listings.items() if now < listing.time + LISTING_SECONDS}
-    if not engine.storage_failure and now >= engine.expiry_due:
+    if engine.storage_failure:
+        return
+    if now >= engine.expiry_due:
         _expire(engine, now)
+    engine.monitor.tick(now, run_slowly)
 
 
 def idle_streams(streams: Streams, now: float, uptime: float) -> Codes:

@@ -4,14 +4,11 @@ import msgspec
 
 from conjugated_client.messages import Change
 
-from . import operations
-from .engine import OPERATIONS
-
-__all__ = ["operations", "reference_page"]
+from .operations import OPERATIONS
 
 _HEADING = """# Operations
 
-Made from the daemon's own table by `python -m conjugated.server.reference`. Required fields are in bold.
+Made from the daemon's own table by `python -m conjugated.service.reference`. Required fields are in bold.
 [The protocol](protocol.md) gives the fields that every request takes. A change is answered once it is on disk.
 
 | op | right | change | fields | what it does |

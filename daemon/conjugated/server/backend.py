@@ -1,0 +1,41 @@
+"""Where a daemon keeps its state: in its own data folder, or in a cluster."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Protocol
+
+from ..config import Config
+from ..service.base import Service
+from .mailbox import Mailbox
+from .standalone import Standalone
+
+
+class Backend(Protocol):
+    @property
+    def service(self) -> Service: ...
+
+    @property
+    def disk_bytes(self) -> int: ...
+
+    @property
+    def commit_due(self) -> float:
+        """When `commit` next has work to do, on the monotonic clock."""
+
+    def started(self, subscribed: Callable[[], list[bytes]]) -> contextlib.AbstractContextManager[None]:
+        """Entered once the ports are this daemon's. `subscribed` gives the prefixes that subscribers want."""
+
+    def commit(self) -> None:
+        """Begins to store what has changed, if that is due."""
+
+    def keep_house(self, now: float) -> None: ...
+
+    def finish(self, wait: Callable[[], None]) -> None:
+        """Stores all that was taken in. `wait` lets other threads report."""
+
+
+def open_backend(config: Config, mailbox: Mailbox, resources: contextlib.ExitStack) -> Backend:
+    if not config.cluster.servers:
+        return Standalone(config, mailbox, resources)
+    from ..cluster.backend import Clustered  # NATS is imported only where it is used.
+
+    return Clustered(config, mailbox.post)

@@ -1,0 +1,38 @@
+"""Work that crosses between the daemon's own thread and the others."""
+
+import functools
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from conjugated_client.waker import Waker
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self.waker = Waker()
+        self.waiting: deque[Callable[[], Any]] = deque()
+        self.workers = ThreadPoolExecutor(3, "conjugated-slow", functools.partial(np.seterr, all="ignore"))
+
+    def post(self, action: Callable[[], Any]) -> None:
+        """From any thread: has the daemon's own run `action`."""
+        self.waiting.append(action)
+        self.waker.wake()
+
+    def when_done(self, future: Future[Any], action: Callable[[Future[Any]], None]) -> None:
+        future.add_done_callback(lambda done: self.post(functools.partial(action, done)))
+
+    def run_slowly(self, compute: Callable[[], Any], respond: Callable[[Any], None]) -> None:
+        self.when_done(self.workers.submit(compute), lambda computed: respond(computed.result()))
+
+    def read(self) -> None:
+        self.waker.clear()
+        for _ in range(len(self.waiting)):  # Only what is there now, or a busy sender could keep the sockets waiting.
+            self.waiting.popleft()()
+
+    def close(self) -> None:
+        self.workers.shutdown(wait=False, cancel_futures=True)
+        self.waker.close()

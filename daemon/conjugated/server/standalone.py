@@ -1,0 +1,81 @@
+"""The backend of a daemon that stands alone: when commits are written to its data folder, and on which thread."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from ..config import Config
+from ..service.engine import Engine
+from ..service.housekeeping import keep_house, log_differing_rules
+from ..service.local import LocalService
+from ..storage.journal import Journal, StorageError
+from ..storage.state import Commit
+from .mailbox import Mailbox
+
+PUSH_COMMIT_SECONDS = 0.05
+RETRY_COMMIT_SECONDS = 0.25
+
+
+class Standalone:
+    def __init__(self, config: Config, mailbox: Mailbox, resources: contextlib.ExitStack) -> None:
+        self._mailbox = mailbox
+        self._journal = resources.enter_context(contextlib.closing(Journal(Path(config.data), config.sync == "disk")))
+        self.service = LocalService(Engine(config, self._journal.open(), time.time()), mailbox.run_slowly)
+        self._writer = resources.enter_context(ThreadPoolExecutor(1, "conjugated-commit"))
+        self._writing = self._finishing = False
+        self._commit_due = 0.0
+
+    @contextlib.contextmanager
+    def started(self, subscribed: Callable[[], list[bytes]]) -> Iterator[None]:
+        log_differing_rules(self.service.engine)
+        yield
+
+    @property
+    def disk_bytes(self) -> int:
+        return self._journal.disk_bytes
+
+    @property
+    def commit_due(self) -> float:
+        return self._commit_due if not self._writing and self.service.has_unstored else math.inf
+
+    def commit(self) -> None:
+        """At once if replies wait for it. Pushes are gathered for a while, and a failed commit is not hurried."""
+        service = self.service
+        if self._writing:
+            return
+        hurried = service.owes_replies and service.commit is None
+        if (hurried or time.monotonic() >= self._commit_due) and (
+            commit := service.commit or service.begin_commit(time.time())
+        ):
+            self._write(commit)
+
+    def _write(self, commit: Commit) -> None:
+        self._writing = True
+        self._mailbox.when_done(
+            self._writer.submit(self._journal.write, commit.pieces(), commit.snapshot), self._report
+        )
+
+    def _report(self, written: Future[None]) -> None:
+        self._writing = False
+        if error := written.exception():
+            cause = f"writing to {self._journal.path} failed: {error}"
+            self.service.commit_failed(cause, time.time())
+            if self._finishing:
+                raise StorageError(f"stopped with data that was never acknowledged: {cause}")
+        else:
+            self.service.commit_succeeded()
+        self._commit_due = time.monotonic() + (RETRY_COMMIT_SECONDS if error else PUSH_COMMIT_SECONDS)
+
+    def keep_house(self, now: float) -> None:
+        keep_house(self.service.engine, now, self._mailbox.run_slowly)
+
+    def finish(self, wait: Callable[[], None]) -> None:
+        self._finishing = True
+        while self.service.has_unstored:
+            self._commit_due = 0.0
+            self.commit()
+            if self._writing:
+                wait()

@@ -1,0 +1,92 @@
+"""From bytes to requests, and from results to bytes."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from conjugated_client import limits
+from conjugated_client.errors import BadRequest, ConjugatedError, Interrupted, OverLimit, brief
+from conjugated_client.messages import PROTOCOL_VERSION, ObserveMany, Request
+from conjugated_client.wire import Frames, attach
+
+from ..models.figures import Undefined
+from .operations import OPERATIONS
+
+PUSH_BYTES = 1 << 16
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(functools.reduce(operator.or_, OPERATIONS)).decode
+_decode_push = msgspec.msgpack.Decoder(tuple[Any, Any]).decode
+_NAMES = sorted(str(message.__struct_config__.tag) for message in OPERATIONS)
+_MALFORMED = (msgspec.DecodeError, RecursionError, UnicodeDecodeError, TypeError, ValueError, OverflowError)
+
+
+class Envelope(msgspec.Struct):
+    op: Any = None
+    id: int | None = None
+
+
+def envelope(header: Any) -> Envelope:
+    """What can still be read of a malformed request."""
+    try:
+        return msgspec.msgpack.decode(header, type=Envelope) if len(header) <= limits.HEADER_BYTES else Envelope()
+    except _MALFORMED:
+        return Envelope()
+
+
+def parse(header: Any, arrays: Frames) -> Request:
+    if len(header) > limits.HEADER_BYTES:
+        raise OverLimit(f"the header takes {len(header)} bytes; the limit is {limits.HEADER_BYTES}")
+    try:
+        request: Request = _decode(header)
+    except _MALFORMED as error:
+        op = envelope(header).op
+        if op is not None and op not in _NAMES:
+            raise BadRequest(f"op must be one of {', '.join(_NAMES)}; got {brief(op)}") from None
+        raise BadRequest(f"the request is not a valid msgpack map with an op and its fields: {error}") from None
+    if request.version != PROTOCOL_VERSION:
+        raise BadRequest(f"this daemon speaks version {PROTOCOL_VERSION} of the protocol, not {request.version}")
+    if arrays or request.arrays:
+        attach(request, arrays)
+    return request
+
+
+def _decode_within_limit(push: bytes) -> tuple[Any, Any]:
+    if len(push) > PUSH_BYTES:
+        raise ValueError(f"the limit is {PUSH_BYTES} bytes")
+    return _decode_push(push)
+
+
+def parse_pushes(pushes: list[bytes], drop: Callable[[str], None]) -> ObserveMany:
+    """`drop` gets the cause for each one that is malformed."""
+    items: list[Any] = []
+    all_fit = max(map(len, pushes), default=0) <= PUSH_BYTES
+    waiting = map(_decode_push if all_fit else _decode_within_limit, pushes)
+    while True:  # After a bad one, it goes on with the next.
+        try:
+            items.extend(itertools.chain.from_iterable(waiting))
+            return ObserveMany(items[0::2], items[1::2])
+        except _MALFORMED as error:
+            drop(f"a push is one msgpack [stream, value]: {error}")
+
+
+def success(result: Any, request_id: int | None) -> bytes:
+    fields = {"ok": True, "result": result}
+    if type(result) is Undefined:
+        fields |= {"result": None, "undefined": result.reason}
+    if request_id is not None:
+        fields["id"] = request_id
+    reply = _encode(fields)
+    if len(reply) > limits.REPLY_BYTES:
+        raise OverLimit(f"the reply would take {len(reply)} bytes; the limit is {limits.REPLY_BYTES}")
+    return reply
+
+
+def failure(error: ConjugatedError, request_id: int | None) -> bytes:
+    partly = {"maybe_applied": True} if isinstance(error, Interrupted) else {}
+    reply = {"ok": False, "error": {"code": error.code, "message": str(error)[:2000], **partly}}
+    return _encode(reply if request_id is None else {**reply, "id": request_id})

@@ -1,0 +1,16 @@
+"""The handlers, by topic. Importing this package fills the table of operations."""
+
+from ..engine import OPERATIONS
+from . import correcting, daemon, deciding, estimating, managing, monitoring, observing, transferring
+
+__all__ = [
+    "OPERATIONS",
+    "correcting",
+    "daemon",
+    "deciding",
+    "estimating",
+    "managing",
+    "monitoring",
+    "observing",
+    "transferring",
+]
