@@ -26,7 +26,9 @@ def _cluster() -> Iterator[tuple[NatsServers, list[servers.Server], contextlib.E
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(servers.scratch()))
         nats = stack.enter_context(contextlib.closing(NatsServers(folder))).start()
-        (settings := folder / "settings.toml").write_text(f'sync = "os"\n[cluster]\nservers = {json.dumps(nats.urls)}')
+        (settings := folder / "settings.toml").write_text(
+            f'sync = "{nats.sync}"\n[cluster]\nservers = {json.dumps(nats.urls)}'
+        )
         daemons = [stack.enter_context(servers.product(config=str(settings))) for _ in range(3)]
         time.sleep(2)  # For the first to hand over what the others should hold.
         yield nats, daemons, stack, str(settings)

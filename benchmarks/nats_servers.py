@@ -1,7 +1,9 @@
 """Three real NATS servers on loopback, for the cluster's benchmarks and tests."""
 
+import functools
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -10,6 +12,8 @@ import urllib.request
 from pathlib import Path
 from typing import Any, Self
 
+from conjugated.cluster.bus import OLDEST_SAFE_SERVER
+
 from .servers import free_ports
 
 
@@ -17,8 +21,18 @@ def nats_program() -> str | None:
     return shutil.which("nats-server", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
+@functools.cache
+def can_sync() -> bool:
+    """Whether the server on the PATH is one that daemons accept with their default settings."""
+    said = subprocess.run([str(nats_program()), "--version"], check=True, capture_output=True, text=True).stdout
+    return tuple(map(int, re.findall(r"\d+", said)[:3])) >= OLDEST_SAFE_SERVER
+
+
 class NatsServers:
+    """They sync every write if they can. `sync` is the daemons' setting to match."""
+
     def __init__(self, folder: Path, extra: str = "", size: int = 3) -> None:
+        self.sync, syncing = ("disk", ", sync_interval: always") if can_sync() else ("os", "")
         self.folder, self.port, self.size = folder, free_ports(3 * size), size
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
         self.urls = [f"nats://127.0.0.1:{self.port + number}" for number in range(size)]
@@ -30,7 +44,7 @@ class NatsServers:
             (folder / f"{number}.conf").write_text(
                 f"server_name: n{number}\nlisten: 127.0.0.1:{self.port + number}\n"
                 f"http: 127.0.0.1:{self.port + 2 * size + number}\n"
-                f'jetstream {{ store_dir: "{folder / str(number)}", max_file_store: 1TB }}\n'
+                f'jetstream {{ store_dir: "{folder / str(number)}", max_file_store: 1TB{syncing} }}\n'
                 f"{cluster * (size > 1)}\n{extra}"
             )
 

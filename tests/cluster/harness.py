@@ -11,15 +11,17 @@ from tests.harness import COMMAND, DaemonProcess, missing, wait_until
 
 
 class NatsServers(nats_servers.NatsServers):
-    def start(self, *numbers):
-        return super().start(*numbers) if nats_servers.nats_program() else missing("the program nats-server")
+    def __init__(self, *arguments, **options):
+        if not nats_servers.nats_program():
+            missing("the program nats-server")
+        super().__init__(*arguments, **options)
 
 
 class Cluster:
     def __init__(self, folder, nats, settings="", command=COMMAND, partitions=4, more=""):
         self.name = f"t{secrets.token_hex(4)}"
         cluster = f'servers = {json.dumps(nats.urls)}\nname = "{self.name}"\npartitions = {partitions}\n{more}'
-        self._arguments = folder, f'sync = "os"\n{settings}\n[cluster]\n{cluster}', command
+        self._arguments = folder, f'sync = "{nats.sync}"\n{settings}\n[cluster]\n{cluster}', command
         self.nodes = []
         for _ in range(3):
             self.add()

@@ -5,6 +5,7 @@ import contextlib
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -24,21 +25,23 @@ def nats(tmp_path):
         yield servers.start()
 
 
-def seconds_without_service(cluster, fault, first=0):
-    """From the fault until a client of that node has written to every partition, and read from them."""
-    with cluster.client(timeout=45) as client:
-        client.sender.target.endpoint = cluster.nodes[first].endpoint
+def seconds_without_service(cluster, fault):
+    """From the fault until a client of each daemon has written to every partition, and read from them."""
 
-        def use():
-            client.observe_many(EVERY_PARTITION, np.zeros(50), weight=0)
-            client.flush()
-            client.table(EVERY_PARTITION, ["count"])
+    def use(client):
+        client.observe_many(EVERY_PARTITION, np.zeros(50), weight=0)
+        client.flush()
+        client.table(EVERY_PARTITION, ["count"])
 
-        use()
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(cluster.nodes)) as threads:
+        clients = [stack.enter_context(cluster.client(timeout=45)) for _ in cluster.nodes]
+        for client, node in zip(clients, cluster.nodes, strict=True):
+            client.sender.target.endpoint = node.endpoint
+        list(threads.map(use, clients))
         fault()
         start = time.monotonic()
-        use()
-        cluster.probes += 2
+        list(threads.map(use, clients))
+        cluster.probes += 2 * len(clients)
         return time.monotonic() - start
 
 
@@ -62,13 +65,11 @@ def test_losing_any_one_daemon(clusters, soak):
 
     def faults():
         for number, node in list(enumerate(cluster.nodes))[: 3 if soak else 1]:
-            paused = seconds_without_service(
-                cluster, lambda node=node: node.process.send_signal(signal.SIGSTOP), number
-            )
+            paused = seconds_without_service(cluster, lambda node=node: node.process.send_signal(signal.SIGSTOP))
             time.sleep(10 if soak else 1)
             node.process.send_signal(signal.SIGCONT)
             cluster.settled()
-            killed = seconds_without_service(cluster, node.kill, number)  # A daemon keeps no files, so also wiped.
+            killed = seconds_without_service(cluster, node.kill)  # A daemon keeps no files, so also wiped.
             print(f"daemon {number}: {paused:.2f} s paused, {killed:.2f} s killed")
             node.start()
             cluster.settled()
@@ -83,7 +84,8 @@ def test_losing_any_one_nats_server(clusters, nats, soak, fault):
     cluster = clusters(more="log_megabytes = 16").start()
 
     def faults():
-        for number in range(3 if soak else 1):
+        # Only from the third kill on do both survivors have a restart behind them, which is when NATS 2.9 loses records.
+        for number in [0, 1, 2] * (3 if fault == "kill" else 1) if soak else [0]:
             stop = signal.SIGSTOP if fault == "pause" else signal.SIGKILL
             took = seconds_without_service(
                 cluster, lambda number=number, stop=stop: nats.processes[number].send_signal(stop)
@@ -99,6 +101,7 @@ def test_losing_any_one_nats_server(clusters, nats, soak, fault):
             time.sleep(12 if soak else 2)  # It must have caught up before the next one fails.
 
     check(cluster, faults)
+    print(f"{sum(len(node.events('log_rewound')) for node in cluster.nodes)} times a holder saw the log rewound")
 
 
 def test_killing_everything_and_losing_the_quorum(clusters, nats):
@@ -155,10 +158,10 @@ def test_a_full_log_refuses_writes_and_still_answers(clusters):
         client.close()
 
 
-def test_holders_store_again_what_nats_has_lost(clusters, nats):
-    cluster = clusters(partitions=1).start()
+def lose_the_log(cluster, nats):
+    """As a server does that gives out positions again."""
 
-    async def replace_the_log():
+    async def replace():
         connection = await connect(nats.urls)
         jetstream = connection.jetstream()
         config = (await jetstream.stream_info(f"{cluster.name}-0")).config
@@ -166,13 +169,48 @@ def test_holders_store_again_what_nats_has_lost(clusters, nats):
         await jetstream.add_stream(config)
         await connection.close()
 
+    asyncio.run(replace())
+
+
+def test_holders_store_again_what_nats_has_lost(clusters, nats):
+    cluster = clusters(partitions=1).start()
     with cluster.client() as client:
         for _ in range(20):
             client.observe("x", 1.0)
             client.flush()
-        asyncio.run(replace_the_log())
+        lose_the_log(cluster, nats)
         client.observe("x", 1.0)
     wait_until(lambda: any(stream["state"]["first_seq"] > 20 for stream in streams_of(nats)))
     assert any(node.events("log_rewound") for node in cluster.nodes)
     with cluster.restart().client() as client:
         assert counts(client) == {"x": 21}
+
+
+def test_a_holder_that_missed_what_nats_has_lost_misses_nothing_acknowledged(clusters, nats, tmp_path):
+    deaf_while_marked = f"""
+import os
+from conjugated.cluster.holder import Holder
+advance = Holder._advance
+async def unless_deaf(holder, target):
+    if os.path.exists(f"{tmp_path}/deaf-{{holder._config.port}}"):
+        raise TimeoutError
+    await advance(holder, target)
+Holder._advance = unless_deaf
+"""
+    cluster = clusters(command=patched(deaf_while_marked), partitions=1).start()
+    holder = next(iter(cluster.holdings()["partitions"][0]["lag"]))
+    mark = tmp_path / f"deaf-{holder.rpartition('-')[2]}"
+    with cluster.client(timeout=2) as client:
+        client.observe("x", 1.0)
+        client.flush()
+        mark.touch()
+        client.observe("x", 1.0)
+        with contextlib.suppress(Unavailable):
+            client.flush()
+        lose_the_log(cluster, nats)
+        mark.unlink()
+        client.sender.timeout = 30
+        client.observe("x", 1.0)
+    for node in cluster.nodes:
+        with node.client() as reader:
+            assert counts(reader) == {"x": 3}

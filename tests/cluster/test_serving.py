@@ -122,7 +122,7 @@ def test_an_old_server_needs_sync_os_and_the_number_of_partitions_is_fixed(share
     assert (
         "partitions cannot change" in daemons(settings.replace("partitions = 4", "partitions = 5")).refusal_to_start()
     )
-    if tuple(map(int, nats.report(0, "varz")["version"].split("."))) < (2, 10, 23):
+    if nats.sync == "os":
         assert "2.10.23 or later" in daemons(settings.replace('sync = "os"', "")).refusal_to_start()
 
 

@@ -69,8 +69,9 @@ def check_exact_under(daemon, faults, weightless=lambda: 0):
     count, total = sum(results.get(timeout=120) for _ in producers)
     with daemon.restart().client() as client:
         table = client.table("*", ["count", "mle.mean"])
-    print(f"{count.sum():.0f} observations sent, {sum(table['count'])} counted")
-    assert table["count"] == (count + weightless()).tolist(), "the counts differ"
+    sent = count + weightless()
+    print(f"{sent.sum():.0f} observations sent, {sum(table['count'])} counted")
+    assert table["count"] == sent.tolist(), "the counts differ"
     np.testing.assert_allclose(table["mle.mean"], total / count, rtol=1e-14)
 
 

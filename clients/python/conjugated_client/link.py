@@ -57,7 +57,7 @@ class Target:
         self.endpoint = self.endpoints[os.getpid() % len(self.endpoints)]  # Producers spread over a cluster.
         # How long a silent daemon is waited for, at first. With others to turn to, not long.
         self.has_others = len(self.endpoints) > 1
-        self.patience = 0.75 if self.has_others else 5.0
+        self.patience = 1.0 if self.has_others else 5.0
         key = os.environ.get("CONJUGATED_KEY") if key is None else key
         server_key = os.environ.get("CONJUGATED_SERVER_KEY") if server_key is None else server_key
         if bool(key) != bool(server_key):

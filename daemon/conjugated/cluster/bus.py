@@ -48,7 +48,7 @@ class Bus:
     def __init__(self, config: Config) -> None:
         self._config, self.prefix = config, config.cluster.name
         self._inbox = f"{self.prefix}.reply.{secrets.token_hex(8)}"
-        self._waiting: dict[str, asyncio.Future[bytes]] = {}
+        self._waiting: dict[str, asyncio.Queue[bytes]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._faults, self.last_fault = Tally("cluster_trouble"), "no server answered"
         self.connection, self.rejected = Client(), asyncio.Event()
@@ -110,7 +110,7 @@ class Bus:
         return task
 
     async def listen(self, subject: str, handler: Handler | None) -> Any:
-        """Without a handler, the messages are replies to `call`."""
+        """Without a handler, the messages are replies, for an `inbox`."""
         unfinished: dict[bytes, list[bytes]] = {}
 
         async def answer(handler: Handler, content: bytes, reply_to: str) -> None:
@@ -121,8 +121,8 @@ class Bus:
             content = assemble(unfinished, message.data) if message.data else None
             if content is not None and handler is not None:
                 self.spawn(answer(handler, content, message.reply))
-            elif content is not None and (waiting := self._waiting.get(message.subject)) and not waiting.done():
-                waiting.set_result(content)
+            elif content is not None and (waiting := self._waiting.get(message.subject)):
+                waiting.put_nowait(content)
 
         return await self.connection.subscribe(f"{self.prefix}.{subject}", cb=receive, pending_bytes_limit=1 << 30)
 
@@ -130,23 +130,25 @@ class Bus:
         for chunk in chunks(message, CHUNK_BYTES + 1000):
             await self.connection.publish(subject, chunk, reply_to)
 
-    async def tell(self, subject: str, message: bytes) -> None:
-        await self._send(f"{self.prefix}.{subject}", message)
+    async def tell(self, subject: str, message: bytes, reply_to: str = "") -> None:
+        await self._send(f"{self.prefix}.{subject}", message, reply_to)
 
-    async def call(self, subjects: list[str], message: bytes, stagger: float, seconds: float) -> bytes:
-        """The first reply. Each further subject is tried once those before it have been silent for a while."""
-        inbox = f"{self._inbox}.{secrets.token_hex(8)}"
-        reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        self._waiting[inbox] = reply
+    @contextlib.contextmanager
+    def inbox(self) -> Iterator[tuple[str, Callable[[float], Awaitable[bytes | None]]]]:
+        """An address for replies, and a function that waits some seconds for the next."""
+        address = f"{self._inbox}.{secrets.token_hex(8)}"
+        replies = self._waiting[address] = asyncio.Queue()
+
+        async def next_reply(seconds: float) -> bytes | None:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    return await replies.get()
+            return None
+
         try:
-            for left, subject in zip(range(len(subjects), 0, -1), subjects, strict=True):
-                await self._send(f"{self.prefix}.{subject}", message, inbox)
-                await asyncio.wait([reply], timeout=stagger if left > 1 else seconds)
-                if reply.done():
-                    return reply.result()
-            raise Unavailable("no daemon that holds the partition answered")
+            yield address, next_reply
         finally:
-            del self._waiting[inbox]
+            del self._waiting[address]
 
     async def close(self) -> None:
         for task in list(self._tasks):

@@ -5,7 +5,7 @@ import time
 
 from .records import Heartbeat
 
-HEARTBEAT_SECONDS, SUSPECT_SECONDS, GONE_SECONDS = 0.25, 1.0, 8.0
+HEARTBEAT_SECONDS, SUSPECT_SECONDS, GONE_SECONDS = 0.15, 0.5, 8.0
 
 
 class Members:
@@ -25,7 +25,7 @@ class Members:
     @property
     def in_touch(self) -> bool:
         """A daemon that does not hear itself cannot tell who else is there."""
-        return self.own in self._heard and self._silence(self.own) < SUSPECT_SECONDS
+        return self.own in self._heard and self._silence(self.own) < 2 * SUSPECT_SECONDS
 
     def alive(self) -> dict[str, Heartbeat]:
         return {
@@ -44,3 +44,8 @@ class Members:
         """Those that have it ready, the likeliest to answer first."""
         ready = [node for node in self.ranked(partition) if partition in self._heard[node][1].held]
         return sorted(ready, key=lambda node: self._silence(node) > SUSPECT_SECONDS)
+
+    def responsive(self, partition: int) -> set[str]:
+        """The holders that were heard just now."""
+        holding = (node for node, (_, heartbeat) in self._heard.items() if partition in heartbeat.held)
+        return {node for node in holding if self._silence(node) <= SUSPECT_SECONDS}

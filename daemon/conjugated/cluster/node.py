@@ -23,11 +23,15 @@ from .bus import Bus
 from .holder import Holder, run_slowly
 from .log import Log
 from .members import HEARTBEAT_SECONDS, Members
-from .records import Announce, AnyBody, AnyQuestion, Expire, Heartbeat, Holding, Rules
+from .records import Announce, AnyBody, AnyQuestion, Applied, Expire, Heartbeat, Holding, Rules
 
 START_SECONDS, VERDICT_SECONDS, ANSWER_SECONDS, SECOND_OPINION_SECONDS, POLL_SECONDS = 60.0, 3.0, 30.0, 0.5, 2.0
 TRANSIENT = (Unavailable, nats.errors.Error, TimeoutError)
-_question = msgspec.msgpack.Decoder(AnyQuestion).decode
+_question, _applied = msgspec.msgpack.Decoder(AnyQuestion).decode, msgspec.msgpack.Decoder(Applied).decode
+
+
+def _ask_subject(partition: int, node: str) -> str:
+    return f"ask.{partition}.{node.encode().hex()}"
 
 
 class Node:
@@ -89,17 +93,47 @@ class Node:
     # Reaching partitions
 
     async def submit(self, partition: int, body: AnyBody) -> bytes:
-        """Appends a record, and gives a holder's verdict on it."""
-        if not self.members.holders(partition):
-            raise Unavailable(f"no daemon holds partition {partition} yet")
-        notice = await self.logs[partition].append(body)
-        return await self.bus.call([f"record.{partition}"], notice, 0, VERDICT_SECONDS)
+        """Appends a record, again if need be, until every responsive holder has applied it. Gives the verdict.
+
+        One holder would do if NATS never lost the end of a log. When it does, a holder that had not heard of
+        those records goes on without them, so they must not have been acknowledged.
+        """
+        deadline = time.monotonic() + VERDICT_SECONDS
+        while time.monotonic() < deadline:
+            if not (holders := self.members.responsive(partition)):
+                await asyncio.sleep(HEARTBEAT_SECONDS)
+                continue
+            notice = await self.logs[partition].append(body)
+            if (verdict := await self._verdict(partition, notice, holders, deadline)) is not None:
+                return verdict
+        raise Unavailable(f"the holders of partition {partition} gave no verdict")
+
+    async def _verdict(self, partition: int, notice: bytes, awaited: set[str], deadline: float) -> bytes | None:
+        """None if a holder cannot vouch for the record, or falls silent."""
+        with self.bus.inbox() as (address, next_reply):
+            await self.bus.tell(f"record.{partition}", notice, address)
+            while time.monotonic() < deadline:
+                if (reply := await next_reply(HEARTBEAT_SECONDS / 3)) is not None:
+                    applied = _applied(reply)
+                    awaited.discard(applied.node)
+                    # Every daemon follows the alerts, and an event that is appended twice may happen twice.
+                    if applied.verdict is None or not awaited or partition == self.alerts_partition:
+                        return applied.verdict
+                elif partition != self.alerts_partition and not awaited <= self.members.responsive(partition):
+                    break
+        return None
 
     async def ask(self, partition: int, question: AnyQuestion) -> bytes:
+        """The first answer. Each further holder is asked once those before it have been silent for a while."""
         if (holder := self.holders.get(partition)) and holder.ready:
             return await holder.answer(question)
-        subjects = [f"ask.{partition}.{node.encode().hex()}" for node in self.members.holders(partition)]
-        return await self.bus.call(subjects, msgspec.msgpack.encode(question), SECOND_OPINION_SECONDS, ANSWER_SECONDS)
+        holders = self.members.holders(partition)
+        with self.bus.inbox() as (address, next_reply):
+            for node in holders:
+                await self.bus.tell(_ask_subject(partition, node), msgspec.msgpack.encode(question), address)
+                if reply := await next_reply(ANSWER_SECONDS if node == holders[-1] else SECOND_OPINION_SECONDS):
+                    return reply
+        raise Unavailable(f"no daemon that holds partition {partition} answered")
 
     async def alerts(self) -> Alerts:
         holder = self.holders.get(self.alerts_partition)
@@ -178,9 +212,12 @@ class Node:
             async def on_question(content: bytes) -> bytes:
                 return await holder.answer(_question(content))
 
+            async def on_record(notice: bytes) -> bytes:
+                return msgspec.msgpack.encode(Applied(self.members.own, await holder.on_record(notice)))
+
             self._subscriptions[partition] = [
-                await self.bus.listen(f"record.{partition}", holder.on_record),
-                await self.bus.listen(f"ask.{partition}.{self.members.own.encode().hex()}", on_question),
+                await self.bus.listen(f"record.{partition}", on_record),
+                await self.bus.listen(_ask_subject(partition, self.members.own), on_question),
             ]
             holder.replica.engine.announcements.clear()
             holder.ready = True

@@ -108,3 +108,10 @@ class Heartbeat(Struct, array_like=True):
     node: str
     held: dict[int, Holding]
     leaving: bool = False
+
+
+class Applied(Struct, array_like=True):
+    """A holder's answer to the notice of a record. Without a verdict, it cannot vouch that it has the record."""
+
+    node: str
+    verdict: bytes | None
