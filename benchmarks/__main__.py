@@ -6,10 +6,21 @@ import sys
 
 import click
 
-from . import cluster, feeding, inference, ingest, models, queries, scale, watchers
+from . import cluster, feeding, inference, ingest, interfaces, models, operations, queries, scale, watchers
 from .measure import BENCHMARKS, Row
 
-__all__ = ["cluster", "feeding", "inference", "ingest", "models", "queries", "scale", "watchers"]
+__all__ = [
+    "cluster",
+    "feeding",
+    "inference",
+    "ingest",
+    "interfaces",
+    "models",
+    "operations",
+    "queries",
+    "scale",
+    "watchers",
+]
 
 
 def report(runs: tuple[Row, ...]) -> bool:

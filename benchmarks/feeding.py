@@ -1,19 +1,16 @@
-"""Files and StatsD."""
+"""Importing files."""
 
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from . import servers
-from .measure import Row, benchmark, check, generator, seconds, stream_codes, stream_names
+from .measure import Row, benchmark, check, generator, stream_codes, stream_names
 
 ROWS = 10_000_000
 # Run in a process of its own, which prints its peak memory. That of a forked child would count this one's too.
@@ -50,27 +47,3 @@ def importing() -> Iterator[Row]:
             work = f"`import` of 10 million rows, {shape}, start to exit"
             yield Row(work, "s", took, "pandas, once imported", _last_number(_PANDAS, file), at_most=1)
             yield Row("its peak memory", "MB", peak / 1000, at_most=500)
-
-
-@benchmark
-def statsd() -> Iterator[Row]:
-    names = np.array(stream_names(1000))[stream_codes(1000, 500_000)]
-    lines = [f"{name}:{value:.1f}|ms" for name, value in zip(names, generator.normal(100, 15, names.size), strict=True)]
-    with servers.product(statsd=True) as ours, ours.client() as client, socket.socket(type=socket.SOCK_DGRAM) as sender:
-        sender.connect(("127.0.0.1", ours.port))
-
-        def send(datagrams: list[bytes], size: int) -> None:
-            for start in range(0, len(datagrams), 100):  # In bursts that fit the socket's buffer, so that none is lost.
-                expected = client.status()["observations"] + 100 * size
-                for datagram in datagrams[start : start + 100]:
-                    sender.send(datagram)
-                deadline = time.monotonic() + 5
-                while (counted := client.status()["observations"]) < expected and time.monotonic() < deadline:
-                    pass
-                check(counted, expected)
-
-        for size, total in ((1, 50_000), (50, 500_000)):
-            datagrams = ["\n".join(lines[start : start + size]).encode() for start in range(0, total, size)]
-            yield Row(
-                f"StatsD timers, {size} to a datagram", "M/s", total / 1e6 / seconds(partial(send, datagrams, size))
-            )

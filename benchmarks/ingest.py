@@ -53,14 +53,14 @@ def arrays() -> Iterator[Row]:
             yield Row(f"arrays, {shape}", "M/s", rate, "bare ZeroMQ", bare, at_least=None if position else 0.4)
 
 
-def _observe_each(client: Client, names: list[str], values: list[float]) -> None:
+def observe_each(client: Client, names: list[str], values: list[float]) -> None:
     observe = client.observe
     for name, value in zip(names, values, strict=True):
         observe(name, value)
     client.flush()
 
 
-def _await_each(endpoint: str, names: list[str], values: list[float]) -> None:
+def await_each(endpoint: str, names: list[str], values: list[float]) -> None:
     async def send() -> None:
         async with AsyncClient(endpoint) as client:
             observe = client.observe
@@ -76,7 +76,7 @@ def _observe_in_tens(client: Client, names: list[str], values: list[float]) -> N
     client.flush()
 
 
-def _push_each(client: Client, push: Any, names: list[str], values: list[float]) -> None:
+def push_and_count(client: Client, push: Any, names: list[str], values: list[float]) -> None:
     expected, deadline = client.status()["observations"] + len(values), time.monotonic() + 60
     push_each(push, names, values)
     while (counted := client.status()["observations"]) < expected and time.monotonic() < deadline:
@@ -93,13 +93,13 @@ def single_values() -> Iterator[Row]:
         for position, (shape, (streams, zipf, long)) in enumerate(SHAPES.items()):
             distinct = stream_names(streams, long)
             names = [distinct[code] for code in stream_codes(streams, len(values), zipf)]
-            called = millions_a_second(len(values), partial(_observe_each, client, names, values))
+            called = millions_a_second(len(values), partial(observe_each, client, names, values))
             by_river = millions_a_second(len(values), partial(send_each_to_river, *to_river, names, values))
             yield Row(f"`observe` a value, {shape}", "M/s", called, "river daemon", by_river, 2 if position else 6)
             if not position:
-                pushed = millions_a_second(len(values), partial(_push_each, client, push, names, values))
+                pushed = millions_a_second(len(values), partial(push_and_count, client, push, names, values))
                 yield Row(f"PUSH a value, {shape}", "M/s", pushed, "river daemon", by_river, at_least=1)
-                awaited = millions_a_second(len(values), partial(_await_each, client.endpoint, names, values))
+                awaited = millions_a_second(len(values), partial(await_each, client.endpoint, names, values))
                 yield Row(f"`await observe` a value, {shape}", "M/s", awaited, "river daemon", by_river, at_least=2)
                 in_tens = millions_a_second(200_000, partial(_observe_in_tens, client, names, values[:200_000]))
                 yield Row(

@@ -1,4 +1,4 @@
-"""HTTP, and what dashboards and scrapes cost ingest."""
+"""What dashboards and scrapes cost ingest."""
 
 import http.client
 import json
@@ -6,7 +6,6 @@ import multiprocessing
 import statistics
 import time
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from . import servers
@@ -16,14 +15,12 @@ from .measure import (
     benchmark,
     check,
     generator,
-    median_microseconds,
-    millions_a_second,
     stream_codes,
     stream_names,
 )
 
 
-def _request(connection: http.client.HTTPConnection, path: str, body: bytes | None = None) -> None:
+def request(connection: http.client.HTTPConnection, path: str, body: bytes | None = None) -> None:
     connection.request("GET" if body is None else "POST", path, body)
     response = connection.getresponse()
     response.read()
@@ -56,9 +53,9 @@ def _watch(port: int, watching: Any) -> None:
     while watching.wait():
         due, step = time.monotonic() + 0.05, step + 1
         for op, fields in _view(step % 10, step // 10):
-            _request(connection, f"/v1/{op}", json.dumps(fields).encode())
+            request(connection, f"/v1/{op}", json.dumps(fields).encode())
         if step % 20 == 0:
-            _request(connection, "/metrics")
+            request(connection, "/metrics")
         time.sleep(max(due - time.monotonic(), 0))
 
 
@@ -78,19 +75,3 @@ def dashboards() -> Iterator[Row]:
         watcher.kill()
         alone, beside = (statistics.mean(rates[watched]) for watched in (False, True))
         yield Row("arrays beside ten dashboards and a scrape a second", "M/s", beside, "alone", alone, at_least=0.85)
-
-
-@benchmark
-def http_requests() -> Iterator[Row]:
-    names = stream_names(1000)
-    batch = {
-        "stream": names,
-        "codes": stream_codes(1000, 100_000).tolist(),
-        "values": generator.normal(size=100_000).tolist(),
-    }
-    with servers.product() as ours:
-        connection = http.client.HTTPConnection("127.0.0.1", ours.port + 3)
-        send = partial(_request, connection, "/v1/observe_many", json.dumps(batch).encode())
-        yield Row("HTTP, JSON batches of 100,000", "M/s", millions_a_second(100_000, send))
-        ask = partial(_request, connection, "/v1/mle", b'{"stream": "sensor.7"}')
-        yield Row("HTTP, one `mle`", "µs", median_microseconds(ask, 1000))

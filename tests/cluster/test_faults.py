@@ -84,7 +84,7 @@ def test_losing_any_one_nats_server(clusters, nats, soak, fault):
     cluster = clusters(more="log_megabytes = 16").start()
 
     def faults():
-        # Only from the third kill on do both survivors have a restart behind them, which is when NATS 2.9 loses records.
+        # NATS 2.9 was seen to lose records only once both survivors had been restarted.
         for number in [0, 1, 2] * (3 if fault == "kill" else 1) if soak else [0]:
             stop = signal.SIGSTOP if fault == "pause" else signal.SIGKILL
             took = seconds_without_service(

@@ -11,12 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from conjugated_client.messages import Reset
+
 from ..config import Config
 from ..service.engine import Engine
 from ..storage.state import State
 from .mirror import mirror
-from .router import Router
+from .node import Node
+from .reads import Reads
 from .service import ClusterService, Post
+from .upkeep import Upkeep
+from .writes import Writes
 
 FINISH_SECONDS = 10.0
 
@@ -27,18 +32,21 @@ class Clustered:
     disk_bytes, commit_due = 0, math.inf
 
     def __init__(self, config: Config, post: Post) -> None:
-        self._post, self._loop, self._router = post, asyncio.new_event_loop(), Router(config)
-        self.service = ClusterService(Engine(config, State(), time.time()), self._router, self._loop, post)
+        self._post, self._loop, self._node = post, asyncio.new_event_loop(), Node(config)
+        self._reads = Reads(self._node)
+        writes = Writes(self._reads)
+        self._upkeep = Upkeep(self._node, lambda stream: writes.change(Reset(pattern=[stream])))
+        self.service = ClusterService(Engine(config, State(), time.time()), self._reads, writes, self._loop, post)
 
     @contextlib.contextmanager
     def started(self, subscribed: Callable[[], list[bytes]]) -> Iterator[None]:
-        node, loop = self._router.node, self._loop
+        node, loop = self._node, self._loop
         loop.set_default_executor(ThreadPoolExecutor(3, "conjugated-slow", functools.partial(np.seterr, all="ignore")))
         quietly = np.errstate(all="ignore")(loop.run_forever)
         thread = threading.Thread(target=quietly, name="conjugated-cluster", daemon=True)
         thread.start()
         try:
-            asyncio.run_coroutine_threadsafe(node.start(), loop).result()
+            asyncio.run_coroutine_threadsafe(node.start(self._upkeep.run), loop).result()
             loop.call_soon_threadsafe(node.bus.spawn, mirror(node, self.service.engine, subscribed, self._post))
             yield
         finally:
@@ -52,6 +60,7 @@ class Clustered:
     def keep_house(self, now: float) -> None:
         """Holders do the rest, each for its partition."""
         self.service.engine.state.discard_changes(now)
+        self._loop.call_soon_threadsafe(self._reads.tidy)
 
     def finish(self, wait: Callable[[], None]) -> None:
         deadline = time.monotonic() + FINISH_SECONDS

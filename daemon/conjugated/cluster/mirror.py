@@ -14,8 +14,8 @@ from ..service.engine import Engine
 from ..storage.state import State
 from ..streams.parcels import install, unpack_trusted
 from .node import TRANSIENT, Node
+from .reads import all_of, result_of
 from .records import Changed, Gathered
-from .router import all_of, result_of
 from .service import Post
 
 MIRROR_SECONDS = 0.1

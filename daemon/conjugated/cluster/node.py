@@ -1,7 +1,6 @@
-"""This daemon's part in the cluster: the partitions that it holds, and reaching those that it does not."""
+"""This daemon's part in the cluster: joining it, and reaching any partition through its holders."""
 
 import asyncio
-import logging
 import secrets
 import socket
 import time
@@ -14,39 +13,35 @@ import nats
 from conjugated_client.errors import Unavailable
 
 from ..config import Config
-from ..logs import log
-from ..service.housekeeping import idle_streams
 from ..storage.alerts import Alerts
 from ..storage.journal import StorageError
 from ..streams.names import Texts
 from .bus import Bus
-from .holder import Holder, run_slowly
+from .holder import Holder
 from .log import Log
 from .members import HEARTBEAT_SECONDS, Members
-from .records import Announce, AnyBody, AnyQuestion, Applied, Expire, Heartbeat, Holding, Rules
+from .records import AnyBody, AnyQuestion, Applied, Heartbeat, Holding, Rules
 
-START_SECONDS, VERDICT_SECONDS, ANSWER_SECONDS, SECOND_OPINION_SECONDS, POLL_SECONDS = 60.0, 3.0, 30.0, 0.5, 2.0
+START_SECONDS, VERDICT_SECONDS, ANSWER_SECONDS, SECOND_OPINION_SECONDS = 60.0, 3.0, 30.0, 0.5
 TRANSIENT = (Unavailable, nats.errors.Error, TimeoutError)
-_question, _applied = msgspec.msgpack.Decoder(AnyQuestion).decode, msgspec.msgpack.Decoder(Applied).decode
+_applied = msgspec.msgpack.Decoder(Applied).decode
 
 
-def _ask_subject(partition: int, node: str) -> str:
+def ask_subject(partition: int, node: str) -> str:
     return f"ask.{partition}.{node.encode().hex()}"
 
 
 class Node:
-    def __init__(self, config: Config, restart: Callable[[str], Awaitable[Any]]) -> None:
-        self.config, self.bus, self._restart = config, Bus(config), restart
+    def __init__(self, config: Config) -> None:
+        self.config, self.bus = config, Bus(config)
         self.members = Members(config.cluster.node or f"{socket.gethostname()}-{config.port}")
         self.partitions = range(config.cluster.partitions)
         self.alerts_partition = len(self.partitions)  # One more log, of alerts' events, which every daemon follows.
         self.logs: list[Log] = []
         self.holders: dict[int, Holder] = {}
         self.trouble: str | None = None
-        self._subscriptions: dict[int, Any] = {}
-        self._upkeep: dict[tuple[str, int], tuple[asyncio.Task[None], float]] = {}
 
-    async def start(self) -> None:
+    async def start(self, keep_up: Callable[[], Awaitable[None]]) -> None:
         try:
             async with asyncio.timeout(START_SECONDS):
                 await self._connect()
@@ -56,7 +51,7 @@ class Node:
                 await self.bus.listen("heartbeat", self._on_heartbeat)
                 self.bus.spawn(self._beat())
                 await asyncio.sleep(3 * HEARTBEAT_SECONDS)  # To hear who else is there before taking a share.
-                self.bus.spawn(self._keep_up())
+                self.bus.spawn(keep_up())
                 rules = Rules(self.config.policy, self.config.limits.producers)
                 await asyncio.gather(*(self._persist(lambda at=at: self.submit(at, rules)) for at in self.partitions))  # type: ignore[misc]
                 await self._persist(self.alerts)
@@ -130,7 +125,7 @@ class Node:
         holders = self.members.holders(partition)
         with self.bus.inbox() as (address, next_reply):
             for node in holders:
-                await self.bus.tell(_ask_subject(partition, node), msgspec.msgpack.encode(question), address)
+                await self.bus.tell(ask_subject(partition, node), msgspec.msgpack.encode(question), address)
                 if reply := await next_reply(ANSWER_SECONDS if node == holders[-1] else SECOND_OPINION_SECONDS):
                     return reply
         raise Unavailable(f"no daemon that holds partition {partition} answered")
@@ -145,7 +140,7 @@ class Node:
     def partition_of(self, names: Texts) -> Any:
         return names.hashes() % len(self.partitions)
 
-    # Holding partitions
+    # Membership
 
     async def _on_heartbeat(self, content: bytes) -> None:
         self.members.hear(msgspec.msgpack.decode(content, type=Heartbeat))
@@ -160,91 +155,6 @@ class Node:
             if self.bus.connection.is_connected:
                 self.bus.spawn(self.bus.tell("heartbeat", msgspec.msgpack.encode(Heartbeat(self.members.own, held))))
             await asyncio.sleep(HEARTBEAT_SECONDS)
-
-    async def _keep_up(self) -> None:
-        steady_since = 0.0
-        while True:
-            if not self.members.in_touch:  # The others get time to be heard again.
-                steady_since = time.monotonic() + 3 * HEARTBEAT_SECONDS
-            elif time.monotonic() >= steady_since:
-                for partition in (*self.partitions, self.alerts_partition):
-                    self._tend(partition)
-            await asyncio.sleep(HEARTBEAT_SECONDS)
-
-    def _tend(self, partition: int) -> None:
-        own, holders = self.members.own, self.members.holders(partition)
-        chosen = (
-            [own]
-            if partition == self.alerts_partition
-            else self.members.ranked(partition)[: self.config.cluster.holders]
-        )
-        if own in chosen and partition not in self.holders:
-            self.holders[partition] = Holder(self.config, self.bus, self.logs[partition])
-        if (holder := self.holders.get(partition)) is None:
-            return
-        if own not in chosen and set(chosen) <= set(holders):
-            self._every("poll", partition, 0, lambda: self._let_go(partition))
-            return
-        self._every("poll", partition, POLL_SECONDS * holder.ready, lambda: self._poll(holder))
-        # Any holder could do the rest, and no harm comes if two do; the first in rank just saves the others the work.
-        first = holder.ready and holders[:1] == [own]
-        if holder.ready and partition != self.alerts_partition:
-            self._every("watch", partition, 0.4, lambda: self._watch(holder, first))
-        if first or holder.rewound:
-            self._every("snapshot", partition, 0, holder.snapshot_if_due)
-
-    def _every(self, job: str, partition: int, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
-        task, started = self._upkeep.get((job, partition), (None, -seconds))
-        if (task is None or task.done()) and time.monotonic() >= started + seconds:
-            self._upkeep[job, partition] = self.bus.spawn(work()), time.monotonic()
-
-    async def _poll(self, holder: Holder) -> None:
-        """Finds records whose sender died before telling of them, and shows whether JetStream is there."""
-        partition = holder.log.partition
-        try:
-            await holder.catch_up()
-        except Exception as error:
-            self.trouble = f"partition {partition}: {error or type(error).__name__}"
-            raise
-        self.trouble = None
-        if not holder.ready:
-
-            async def on_question(content: bytes) -> bytes:
-                return await holder.answer(_question(content))
-
-            async def on_record(notice: bytes) -> bytes:
-                return msgspec.msgpack.encode(Applied(self.members.own, await holder.on_record(notice)))
-
-            self._subscriptions[partition] = [
-                await self.bus.listen(f"record.{partition}", on_record),
-                await self.bus.listen(_ask_subject(partition, self.members.own), on_question),
-            ]
-            holder.replica.engine.announcements.clear()
-            holder.ready = True
-            log(logging.INFO, "partition_held", partition=partition, streams=holder.replica.engine.streams.count)
-
-    async def _let_go(self, partition: int) -> None:
-        del self.holders[partition]
-        for subscription in self._subscriptions.pop(partition, ()):
-            await subscription.unsubscribe()
-
-    async def _watch(self, holder: Holder, first: bool) -> None:
-        """What is noticed here takes effect only as a record, in which every holder sees it."""
-        engine, now, everyone = holder.replica.engine, time.time(), self.holders[self.alerts_partition]
-        monitor, firing = engine.monitor, list(everyone.replica.engine.state.alerts.firing.items())
-        own = self.partition_of(Texts.of([stream for (_, stream), _ in firing])) == holder.log.partition
-        monitor.alerts = Alerts()
-        monitor.alerts.firing = dict(pair for pair, is_own in zip(firing, own, strict=True) if is_own)
-        monitor.tick(now, run_slowly)
-        assert monitor.proposals is not None
-        verdicts, restarts = list(monitor.proposals), list(monitor.proposed_restarts)
-        if first and verdicts:
-            await self.submit(self.alerts_partition, Announce(verdicts))
-        del monitor.proposals[: len(verdicts)], monitor.proposed_restarts[: len(restarts)]
-        for stream in restarts * first:
-            await self._restart(stream)
-        if first and idle_streams(engine.streams, now, now - engine.started).size:
-            await self.submit(holder.log.partition, Expire())
 
     def status(self) -> dict[str, Any]:
         """From heartbeats, so that it needs no quorum. A holder's lag is in records, behind the one furthest on."""

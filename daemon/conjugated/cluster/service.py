@@ -14,16 +14,19 @@ from ..service.base import Respond, Service
 from ..service.codec import success
 from ..service.engine import Engine, Operation
 from .node import TRANSIENT
-from .router import Router
+from .reads import Reads
+from .writes import Writes
 
 MOST_UNDER_WAY, MOST_PUSHES_UNDER_WAY = 512, 8
 Post = Callable[[Callable[[], Any]], None]
 
 
 class ClusterService(Service):
-    def __init__(self, engine: Engine, router: Router, loop: asyncio.AbstractEventLoop, post: Post) -> None:
+    def __init__(
+        self, engine: Engine, reads: Reads, writes: Writes, loop: asyncio.AbstractEventLoop, post: Post
+    ) -> None:
         super().__init__(engine)
-        self._router, self._loop, self._post = router, loop, post
+        self._reads, self._writes, self._loop, self._post = reads, writes, loop, post
         self.under_way = self._pushes_under_way = 0
 
     @property
@@ -50,7 +53,7 @@ class ClusterService(Service):
             self._post(lambda: arrive(outcome))
 
         self.under_way += 1
-        self._loop.call_soon_threadsafe(lambda: self._router.node.bus.spawn(run()))
+        self._loop.call_soon_threadsafe(lambda: self._reads.node.bus.spawn(run()))
 
     def dispatch(
         self, request: Request, operation: Operation, header: Any, respond: Respond, now: float
@@ -76,13 +79,13 @@ class ClusterService(Service):
         if isinstance(request, messages.Status):
             self._run(self._status(), finish)
         elif isinstance(request, Change):
-            self._run(self._router.change(request), finish)
+            self._run(self._writes.change(request), finish)
         else:
-            self._run(self._router.read(request, bytes(header)), finish)
+            self._run(self._reads.read(request, bytes(header)), finish)
         return None
 
     async def _status(self) -> dict[str, Any]:
-        return self._router.node.status()
+        return self._reads.node.status()
 
     def take_unacknowledged(self, batch: messages.ObserveMany, now: float) -> None:
         def finish(outcome: Any) -> None:
@@ -93,4 +96,4 @@ class ClusterService(Service):
 
         if batch.stream:
             self._pushes_under_way += 1
-            self._run(self._router.change(batch), finish)
+            self._run(self._writes.change(batch), finish)

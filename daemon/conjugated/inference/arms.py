@@ -12,7 +12,8 @@ from ..models import AnyModel
 from ..models.compiled import Codes
 from ..streams.kinds import Sample
 from ..streams.names import NameIndex, Texts
-from ..streams.parcels import Parcel
+from ..streams.parcels import Parcel, extract
+from ..streams.store import Streams
 
 Positions = NDArray[np.intp]
 
@@ -23,6 +24,10 @@ class Arms(NamedTuple):
     parcels: Sequence[tuple[Parcel, Positions]]
     at: float | None
     now: float
+
+    @classmethod
+    def of(cls, streams: Streams, chosen: Codes, at: float | None, now: float) -> "Arms":
+        return cls(list(extract(streams, chosen)), at, now)
 
     @property
     def size(self) -> int:

@@ -57,6 +57,9 @@ class Listing(NamedTuple):
     time: float
 
 
+Backups = dict[str, tuple[list[bytes], float]]  # Each one's pieces, and when one was last fetched.
+
+
 class Engine:
     """One thread owns it, and time reaches it as an argument."""
 
@@ -67,7 +70,7 @@ class Engine:
         self.counters = Counters()
         self.storage_failure: str | None = None
         self.about: Callable[[], dict[str, Any]] = dict  # What the process around it adds to `status`.
-        self.backups: dict[str, tuple[list[bytes], float]] = {}  # Pieces, and when one was last fetched.
+        self.backups: Backups = {}
         self.announcements: list[Alert] = []  # Stored, and not yet published.
         self.listings: dict[tuple[str, str], Listing] = {}
         self.monitor = Monitor(state, config.alerts, config.changes, config.history.megabytes << 20, now)

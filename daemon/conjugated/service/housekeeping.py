@@ -13,7 +13,7 @@ from ..models.coding import groups
 from ..models.compiled import Codes
 from ..monitoring.monitor import RunSlowly
 from ..streams.store import Streams
-from .engine import Engine
+from .engine import Backups, Engine
 
 BACKUP_SECONDS = 60.0
 LISTING_SECONDS = 600.0
@@ -21,8 +21,12 @@ LISTING_SECONDS = 600.0
 GRACE_SECONDS = 300.0
 
 
+def unexpired(backups: Backups, now: float) -> Backups:
+    return {copy: held for copy, held in backups.items() if now < held[1] + BACKUP_SECONDS}
+
+
 def keep_house(engine: Engine, now: float, run_slowly: RunSlowly) -> None:
-    engine.backups = {copy: held for copy, held in engine.backups.items() if now < held[1] + BACKUP_SECONDS}
+    engine.backups = unexpired(engine.backups, now)
     engine.listings = {key: listing for key, listing in engine.listings.items() if now < listing.time + LISTING_SECONDS}
     if engine.storage_failure:
         return

@@ -13,6 +13,7 @@ import click
 from conjugated_client import Client
 
 from ..common import with_connection
+from .plan import Plan
 
 
 @click.command("import")
@@ -51,8 +52,7 @@ def import_file(
     except (LookupError, ValueError) as error:
         raise click.UsageError(f"check --encoding, --timezone and --until: {error}") from None
 
-    from .rows import Plan  # Arrow is slow to import.
-    from .run import run_import
+    from .run import run_import  # Arrow is slow to import.
     from .spelling import Numbers, Times
 
     extras = {key: given[key] for key in ("at", "weight", "trials", "exposure") if given[key]}

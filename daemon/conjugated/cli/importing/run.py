@@ -19,8 +19,11 @@ from conjugated_client.display import printable
 from conjugated_client.messages import FINISHED, BeginImport, Flush
 from conjugated_client.outbox import Entry
 
-from .rows import SORTS, Converter, Plan
-from .sources import BLOCK_BYTES, BLOCK_VALUES, Block, read_blocks
+from .blocks import BLOCK_BYTES, BLOCK_VALUES, Block
+from .plan import Plan
+from .rows import Converter
+from .sorts import SORTS
+from .sources import read_blocks
 from .spelling import Numbers, Times
 
 SHOWN_REFUSALS = 20

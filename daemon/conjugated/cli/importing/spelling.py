@@ -37,7 +37,7 @@ def _floats(column: Any) -> Any:
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
-def _example(texts: Any, lines: Sequence[int], which: Any) -> str:
+def example(texts: Any, lines: Sequence[int], which: Any) -> str:
     return f"{brief(texts[int(which.argmax())].as_py())} on line {lines[which.argmax()]}"
 
 
@@ -83,15 +83,13 @@ class Numbers:
         only_point, only_comma = point & ~comma, comma & ~point
         fix = "pass --decimal . or --decimal ,"
         if only_point.any() and only_comma.any():
-            examples = _example(texts, lines, only_point), _example(texts, lines, only_comma)
+            examples = example(texts, lines, only_point), example(texts, lines, only_comma)
             raise Refused(f"{examples[0]} has a decimal point, but {examples[1]} a decimal comma: {fix}")
         doubtful = point & comma & matching(texts, "[.,]" if delimiter == ";" else ",")
         if only_point.any() or only_comma.any():
             self._decimal = "." if only_point.any() else ","
         elif doubtful.any():
-            raise Refused(
-                f"in {_example(texts, lines, doubtful)}, the mark may be decimal or separate thousands: {fix}"
-            )
+            raise Refused(f"in {example(texts, lines, doubtful)}, the mark may be decimal or separate thousands: {fix}")
 
     def _spelled(self, texts: Any) -> Any:
         decimal = self._decimal or "."
@@ -141,8 +139,8 @@ class Times:
         times = np.full(len(texts), np.nan) if numeric.all() else self._spelled(texts, lines)
         numbers = _floats(pc.replace_substring(texts.filter(numeric), ",", "."))
         if not self._unix and (numbers < 1e8).any():
-            example = _example(texts.filter(numeric), np.asarray(lines)[numeric].tolist(), numbers < 1e8)
-            raise Refused(f"the time {example} may be a spreadsheet's day number: write dates, or pass --unix-time")
+            odd = example(texts.filter(numeric), np.asarray(lines)[numeric].tolist(), numbers < 1e8)
+            raise Refused(f"the time {odd} may be a spreadsheet's day number: write dates, or pass --unix-time")
         for _ in range(3):  # Milliseconds, microseconds or nanoseconds.
             numbers = np.where(numbers > 1e11, numbers / 1000, numbers)
         times[numeric] = numbers
@@ -180,7 +178,7 @@ class Times:
         for order in self._orders[1:]:
             if (differs := np.isfinite(day) & (day != days[order])).any():
                 choices = " or ".join(f"--date-order {order}" for order in self._orders)
-                raise Refused(f"the date {_example(texts, lines, differs)} can be read in two ways: pass {choices}")
+                raise Refused(f"the date {example(texts, lines, differs)} can be read in two ways: pass {choices}")
         local, offset = day + 3600 * hour + 60 * minute + second, each("zone", _offset)
         naive = pa.array(
             np.nan_to_num(local * 1e6).round().astype(np.int64),

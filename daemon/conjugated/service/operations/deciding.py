@@ -20,7 +20,6 @@ from ...models.categorical import ONE_LABEL
 from ...models.figures import Undefined
 from ...models.lognormal import LognormalMean
 from ...streams.kinds import Sample
-from ...streams.parcels import extract
 from ..engine import Engine, Later, Right, operation
 from .estimating import answer, checked_time
 
@@ -36,7 +35,7 @@ def _arms(engine: Engine, pattern: messages.Pattern, at: float | None, now: floa
         raise OverLimit(f"this takes at most {most} streams, and {chosen.size} match")
     if isinstance(pattern, str) and chosen.size <= MOST_COMPARED:
         chosen = chosen[engine.streams.names.texts.take(chosen).order()]
-    return Arms(list(extract(engine.streams, chosen)), checked_time(at), now)
+    return Arms.of(engine.streams, chosen, checked_time(at), now)
 
 
 def _now_or_later(quick: bool, compute: Callable[[], Any]) -> Any:

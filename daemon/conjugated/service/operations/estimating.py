@@ -73,7 +73,7 @@ def table(engine: Engine, request: messages.Table, now: float) -> Later:
     """Estimates of many streams as columns: by name for a glob, in the order given for a list."""
     fields = DEFAULT_FIELDS if request.fields is None else list(dict.fromkeys(request.fields))
     check_fields(fields)
-    arms = Arms(list(extract(engine.streams, engine.streams.select(request.pattern))), checked_time(request.at), now)
+    arms = Arms.of(engine.streams, engine.streams.select(request.pattern), checked_time(request.at), now)
     return Later(lambda: tabulate(arms, fields, request.level, by_name=isinstance(request.pattern, str)))
 
 

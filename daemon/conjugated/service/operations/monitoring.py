@@ -10,7 +10,6 @@ from ...inference.arms import Arms
 from ...inference.estimates import estimate
 from ...inference.headlines import MOST_PARAMETERS, densities, headlines, sort_keys
 from ...monitoring.history import chart
-from ...streams.parcels import extract
 from ...streams.patterns import has_wildcard
 from ..engine import Engine, Later, Listing, Right, operation
 
@@ -19,7 +18,7 @@ MOST_LISTINGS = 16
 
 def _arms(engine: Engine, names: list[str], now: float) -> Arms:
     """Of those that exist."""
-    return Arms(list(extract(engine.streams, engine.streams.select(engine.streams.split_known(names)[0]))), None, now)
+    return Arms.of(engine.streams, engine.streams.select(engine.streams.split_known(names)[0]), None, now)
 
 
 @operation(Right.READ, slow=True)
@@ -50,7 +49,7 @@ def alerts(engine: Engine, request: messages.Alerts, now: float) -> dict[str, An
 def overview(engine: Engine, request: messages.Overview, now: float) -> Later:
     """The leading parameters' figures for the first `limit` streams that match, and how many match."""
     chosen = engine.streams.select(request.pattern)
-    arms = Arms(list(extract(engine.streams, chosen[: request.limit])), None, now)
+    arms = Arms.of(engine.streams, chosen[: request.limit], None, now)
     return Later(lambda: {"total": chosen.size, "rows": headlines(arms, request.level, MOST_PARAMETERS)})
 
 
@@ -78,7 +77,7 @@ def browse(engine: Engine, request: messages.Browse, now: float) -> Any:
             arms = _arms(engine, page(listing), now)
             quick = all(parcel.kind.model.vectorised for parcel, _ in arms.parcels)
             return rows(listing, arms) if quick else Later(lambda: rows(listing, arms))
-    everything = Arms(list(extract(streams, streams.select(search_pattern(request.search)))), None, now)
+    everything = Arms.of(streams, streams.select(search_pattern(request.search)), None, now)
     version = streams.version
 
     def sort() -> dict[str, Any]:
@@ -106,7 +105,7 @@ def search_pattern(search: str) -> str:
 @operation(Right.READ, slow=True)
 def density(engine: Engine, request: messages.Density, now: float) -> Later:
     """The prior and posterior densities of one parameter, for each stream, on one grid."""
-    arms = Arms(list(extract(engine.streams, engine.streams.select(request.streams))), None, now)
+    arms = Arms.of(engine.streams, engine.streams.select(request.streams), None, now)
     return Later(lambda: densities(arms, request.parameter))
 
 

@@ -1,9 +1,9 @@
-"""Any daemon takes any request: a change becomes records, and a read goes to holders or gathers from them."""
+"""Changes through any daemon: each becomes a record for every partition that it touches."""
 
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -11,22 +11,20 @@ import numpy as np
 
 from conjugated_client import messages
 from conjugated_client.errors import BadRequest, Interrupted, Uncertain, UnknownProducer
-from conjugated_client.messages import Change, Pattern, Request
-from conjugated_client.wire import Receipt, Refusals, Reply, decode_reply
+from conjugated_client.messages import Change, Pattern
+from conjugated_client.wire import Receipt, Refusals, decode_reply
 
-from ..config import Config
 from ..models.coding import groups
-from ..service.engine import OPERATIONS, Engine, Later
-from ..service.operations.monitoring import search_pattern
-from ..storage.state import State
+from ..service.engine import OPERATIONS
 from ..streams.batch import read_batch
 from ..streams.kinds import Kind
 from ..streams.names import Texts
-from ..streams.parcels import install, pack, unpack, unpack_trusted
-from ..streams.patterns import Glob, has_wildcard
+from ..streams.parcels import pack, unpack
+from ..streams.patterns import Glob
 from ..streams.records import Override
-from .node import TRANSIENT, Node
-from .records import AnyBody, Enrol, Gather, Gathered, Read
+from .node import TRANSIENT
+from .reads import Reads, all_of, result_of
+from .records import AnyBody, Enrol
 from .replica import OUTDATED
 from .splitting import VALUES_PER_NAME, as_record, share, summaries
 
@@ -34,85 +32,13 @@ UNNUMBERED_SECONDS = 20.0
 MOST_KNOWN_KINDS = 200_000
 
 
-def result_of(content: bytes | Reply, shape: Any = Any) -> Any:
-    reply = decode_reply(content) if isinstance(content, bytes) else content
-    if error := reply.failure():
-        raise error
-    return msgspec.msgpack.decode(reply.result, type=shape)
-
-
-async def all_of(work: Iterable[Awaitable[Any]]) -> list[Any]:
-    """Waits for every one before raising, so that none goes on unseen."""
-    results = await asyncio.gather(*work, return_exceptions=True)
-    for error in (result for result in results if isinstance(result, BaseException)):
-        raise error
-    return results
-
-
-class Router:
-    def __init__(self, config: Config) -> None:
-        self.node = Node(config, lambda stream: self.change(messages.Reset(pattern=[stream])))
-        # For gathered copies of streams: rules, but nothing to watch.
-        self._config = msgspec.structs.replace(config, alerts=[], changes=[])
-        self._raw_only = [Glob(rule.match) for rule in config.changes]
+class Writes:
+    def __init__(self, reads: Reads) -> None:
+        self.node, self._reads = reads.node, reads
+        self._raw_only = [Glob(rule.match) for rule in self.node.config.changes]
         self._kinds: dict[str, Kind | None] = {}  # As last seen; None where summaries will not do.
-        self._backups: dict[str, Any] = {}
-        self._listing: tuple[str, float, Engine] | None = None
         self._producer: str | None = None  # This daemon's own, for changes that come without a number.
         self._last_number, self._open_numbers = 0, set[int]()
-
-    # Reads
-
-    def _shares(self, pattern: Pattern) -> dict[int, Pattern]:
-        if isinstance(pattern, str):
-            return dict.fromkeys(self.node.partitions if has_wildcard(pattern) else [self._home(pattern)], pattern)
-        homes = self.node.partition_of(Texts.of([name.replace("\0", "") for name in pattern]))
-        return {partition: [pattern[i] for i in members] for partition, members in groups(homes)}
-
-    def _home(self, name: str) -> int:
-        return next(iter(self._shares([name])))
-
-    async def _gather(self, pattern: Pattern, **options: Any) -> tuple[Engine, list[Gathered]]:
-        """An engine of its own with copies of the matching streams, on which the single daemon's code can run."""
-        asked = (self.node.ask(partition, Gather(own, **options)) for partition, own in self._shares(pattern).items())
-        gathered, now = [result_of(reply, Gathered) for reply in await all_of(asked)], time.time()
-        engine = Engine(self._config, State(), now)
-        engine.backups = self._backups
-        for each in gathered:
-            for parcel in each.parcels:
-                install(engine.streams, unpack_trusted(parcel), now)
-            for configured in each.configured:
-                engine.streams.override(Override(*configured))
-        return engine, gathered
-
-    async def read(self, request: Request, header: bytes) -> Any:
-        """The result, or as bytes a holder's whole reply."""
-        stream, matching = getattr(request, "stream", None), None
-        if isinstance(stream, str) and not isinstance(request, messages.Alerts):
-            return await self.node.ask(self._home(stream), Read(header))
-        if isinstance(request, messages.Browse):
-            engine = await self._for_browsing(search_pattern(request.search))
-        elif isinstance(request, messages.Overview):
-            engine, gathered = await self._gather(request.pattern, limit=request.limit)
-            matching = sum(each.matching for each in gathered)
-        else:
-            whole = isinstance(request, messages.Backup) and request.copy is None
-            engine, _ = await self._gather(
-                "*" if whole else getattr(request, "pattern", getattr(request, "streams", []))
-            )
-        if isinstance(request, messages.Alerts | messages.Browse):
-            engine.state.alerts = await self.node.alerts()
-        result = OPERATIONS[type(request)].handle(engine, request, time.time())
-        result = await asyncio.to_thread(result.compute) if type(result) is Later else result
-        return result if matching is None else result | {"total": matching}
-
-    async def _for_browsing(self, pattern: str) -> Engine:
-        held = self._listing
-        if held is None or held[0] != pattern or time.monotonic() > held[1] + held[2].streams.count / 20_000:
-            held = self._listing = pattern, time.monotonic(), (await self._gather(pattern))[0]
-        return held[2]
-
-    # Changes
 
     async def change(self, request: Change) -> Any:
         numbering = request.producer, request.sequence, request.floor
@@ -173,7 +99,7 @@ class Router:
             stream = getattr(request, "stream", None)
             pattern = request.pattern if stream is None else [stream] if isinstance(stream, str) else stream
             field, request = "pattern" if stream is None else "stream", await self._rehearsed(request, pattern or [])
-            parts = {at: replace(request, **{field: own}) for at, own in self._shares(pattern or []).items()}
+            parts = {at: replace(request, **{field: own}) for at, own in self._reads.shares(pattern or []).items()}
         elif isinstance(request, messages.Load) and request.parcel is not None:
             parcel = unpack(request.parcel)
             homes = self.node.partition_of(parcel.names)
@@ -182,7 +108,7 @@ class Router:
                 for at in (parts if request.configured else set(homes.tolist()))
             }
         elif hasattr(request, "stream"):
-            parts = {self._home(str(request.stream)): request}
+            parts = {self._reads.home(str(request.stream)): request}
         results = self._results((await self._submit({at: as_record(part) for at, part in parts.items()})).values())
         if isinstance(request, messages.Reset | messages.Configure):
             return sum(results)
@@ -191,7 +117,7 @@ class Router:
     async def _rehearsed(self, request: Any, pattern: Pattern) -> Any:
         """Tries a change on copies first, so that one partition does not refuse what the others have done."""
         limit = 0 if isinstance(request, messages.Reset) and isinstance(pattern, str) else None
-        engine, gathered = await self._gather(
+        engine, gathered = await self._reads.gather(
             pattern, limit=limit, producer=request.producer, sequence=request.sequence
         )
         engine.streams.forget_changes()
@@ -231,7 +157,7 @@ class Router:
         self._kinds = self._kinds if len(self._kinds) < MOST_KNOWN_KINDS else {}
         self._kinds |= dict.fromkeys(listed)
         try:
-            streams = (await self._gather(listed))[0].streams
+            streams = (await self._reads.gather(listed))[0].streams
         except TRANSIENT:
             self._kinds = {}
             raise
