@@ -8,17 +8,19 @@ MOST_HTML_ROWS = 200
 
 
 def printable(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def show(figure: Any, digits: int = 7) -> str:
+    if isinstance(figure, float):
+        # Large numbers keep some decimals, or 1e9 + 4 and 1e9 + 7 would look alike.
+        return f"{figure:.2f}" if 1e5 <= abs(figure) < 1e14 else f"{figure:.{digits}g}"
     if isinstance(figure, list):
         return "-" if all(item is None for item in figure) else f"[{', '.join(show(item, digits) for item in figure)}]"
     if isinstance(figure, dict):
         return ", ".join(f"{printable(name)}={show(item, digits)}" for name, item in figure.items())
-    if isinstance(figure, float):
-        # Large numbers keep some decimals, or 1e9 + 4 and 1e9 + 7 would look alike.
-        return f"{figure:.2f}" if 1e5 <= abs(figure) < 1e14 else f"{figure:.{digits}g}"
     return "-" if figure is None else printable(str(figure))
 
 
