@@ -1,7 +1,9 @@
 """Several daemons that tests can treat as one."""
 
+import contextlib
 import json
 import secrets
+import time
 
 import zmq
 
@@ -15,6 +17,19 @@ class NatsServers(nats_servers.NatsServers):
         if not nats_servers.nats_program():
             missing("the program nats-server")
         super().__init__(*arguments, **options)
+
+    def bring_back(self, number):
+        """Until it is healthy. Now and then 2.10.27 starts and never answers its peers, which another start cures."""
+        for _ in range(3):
+            deadline = time.monotonic() + 20
+            self.start(number)
+            while time.monotonic() < deadline:
+                with contextlib.suppress(OSError):
+                    return self.report(number, "healthz")
+                time.sleep(0.1)
+            print(f"NATS server {number} did not become healthy")
+            self.kill(number)
+        raise AssertionError("it never did")
 
 
 class Cluster:

@@ -65,12 +65,13 @@ def test_losing_any_one_daemon(clusters, soak):
 
     def faults():
         for number, node in list(enumerate(cluster.nodes))[: 3 if soak else 1]:
+            usual = seconds_without_service(cluster, lambda: None)
             paused = seconds_without_service(cluster, lambda node=node: node.process.send_signal(signal.SIGSTOP))
             time.sleep(10 if soak else 1)
             node.process.send_signal(signal.SIGCONT)
             cluster.settled()
             killed = seconds_without_service(cluster, node.kill)  # A daemon keeps no files, so also wiped.
-            print(f"daemon {number}: {paused:.2f} s paused, {killed:.2f} s killed")
+            print(f"daemon {number}: {usual:.2f} s as usual, {paused:.2f} s paused, {killed:.2f} s killed")
             node.start()
             cluster.settled()
 
@@ -97,8 +98,8 @@ def test_losing_any_one_nats_server(clusters, nats, soak, fault):
                 nats.kill(number)
                 if fault == "wipe":
                     shutil.rmtree(nats.folder / str(number))
-                nats.start(number)
-            time.sleep(12 if soak else 2)  # It must have caught up before the next one fails.
+                nats.bring_back(number)
+            time.sleep(8 if soak else 2)  # It must have caught up before the next one fails.
 
     check(cluster, faults)
     print(f"{sum(len(node.events('log_rewound')) for node in cluster.nodes)} times a holder saw the log rewound")
