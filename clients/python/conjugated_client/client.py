@@ -57,7 +57,7 @@ class Client(Operations, Questions):
 
     def _start(self) -> None:
         self.sender = self._new_sender()
-        self._append = self.sender.pending.extend
+        self._pending = self.sender.pending
         self.reader = Reader(self.sender.target)
         self._finalizers = [weakref.finalize(self, end) for end in (self.sender.retire, self.reader.close)]
         for finalizer in self._finalizers:
@@ -99,7 +99,7 @@ class Client(Operations, Questions):
                 value = Detailed(*map(frozen, (value, weight, at, trials, exposure, features)))
             except (TypeError, ValueError) as error:
                 return self.sender.refuse(refusal(stream, value, str(error)))
-        self._append((stream, value))  # One step for the interpreter, so threads cannot split the pair.
+        self._pending.extend((stream, value))  # One step for the interpreter, so threads cannot split the pair.
         for _ in self.sender.passes:
             return None
         return self.sender.attend()

@@ -47,7 +47,7 @@ def idle_streams(streams: Streams, now: float, uptime: float) -> Codes:
 def _expire(engine: Engine, now: float) -> None:
     streams = engine.streams
     # The scan takes a few nanoseconds a stream, so larger daemons do it less often.
-    engine.expiry_due = now + streams.touched.size / 100_000
+    engine.expiry_due = now + min(streams.touched.size, streams.names.end) / 100_000
     idle = idle_streams(streams, now, now - engine.started)
     if idle.size:
         log(logging.INFO, "streams_expired", streams=idle.size, example=streams.names.texts.text(idle[0]))

@@ -1,6 +1,5 @@
 """Arrays that grow."""
 
-import contextlib
 import mmap
 from typing import Any, TypeVar, cast
 
@@ -8,17 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 Column = TypeVar("Column", bound=NDArray[Any])
+_SMALLEST_MAPPED_BYTES = 1 << 19
 
 
 def zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """Large arrays are mapped apart from the heap: unused rows cost nothing, and freeing leaves no hole."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    if size < 1 << 16:
+    if size < _SMALLEST_MAPPED_BYTES:
         return np.zeros(shape, dtype)
+    # No huge pages: look-ups prefetch anyway, and in a virtual machine the first touch of one can take 5 ms.
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    if size >= 1 << 23 and hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):  # Kernels built without huge pages refuse the advice.
-            memory.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
@@ -26,7 +24,9 @@ def grown(column: Column, used: int, needed: int) -> Column:
     """`column` if it has `needed` rows, else a larger one with its first `used` rows."""
     if needed <= len(column):
         return column
-    larger = zeros((max(needed, 2 * len(column)), *column.shape[1:]), column.dtype)
+    # Unused rows of a mapped array cost nothing, so long strides spare most of the copying.
+    stride = 8 if _SMALLEST_MAPPED_BYTES <= column.nbytes < 1 << 26 else 2
+    larger = zeros((max(needed, stride * len(column)), *column.shape[1:]), column.dtype)
     larger[:used] = column[:used]
     return cast(Column, larger)
 

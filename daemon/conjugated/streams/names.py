@@ -102,7 +102,10 @@ class Texts(NamedTuple):
 
 
 class NameIndex:
-    """Numbers texts from 1 in the order in which they are added. 0 stands for an unknown one."""
+    """Numbers texts from 1 in the order in which they are added. 0 stands for an unknown one.
+
+    A slot holds a number in its low bits, and in the rest the text's hash, which spares most comparisons.
+    """
 
     def __init__(self) -> None:
         self.end = 1  # The next number.
@@ -173,20 +176,34 @@ def equal(left: Bytes, left_start: int, right: Bytes, right_start: int, length: 
 
 
 @inlined
-def _probe(slots: Codes, content: Bytes, starts: Offsets, text: Bytes, start: int, length: int, slot: int) -> int:
+def _probe(slots: Codes, content: Bytes, starts: Offsets, text: Bytes, start: int, length: int, hashed: int) -> int:
     """The slot that holds the text, or the empty one where it belongs."""
-    while slots[slot]:
-        held = starts[slots[slot]]
-        if starts[slots[slot] + 1] - held - 1 == length and equal(content, held, text, start, length):
-            break
-        slot = (slot + 1) & (slots.size - 1)
+    mask = slots.size - 1
+    slot = hashed & mask
+    while slots[np.uint64(slot)]:
+        entry = slots[np.uint64(slot)]
+        if entry ^ hashed <= mask:
+            number = np.uint64(entry & mask)
+            held = starts[number]
+            if starts[number + np.uint64(1)] - held - 1 == length and equal(content, held, text, start, length):
+                break
+        slot = (slot + 1) & mask
     return slot
 
 
 @kernel
 def _find_one(slots: Codes, content: Bytes, starts: Offsets, text: Bytes, seed: int) -> int:
-    slot = _hash(text, 0, text.size, seed) & (slots.size - 1)
-    return int(slots[_probe(slots, content, starts, text, 0, text.size, slot)])
+    slot = _probe(slots, content, starts, text, 0, text.size, _hash(text, 0, text.size, seed))
+    return int(slots[slot] & (slots.size - 1))
+
+
+@inlined
+def _guess(slots: Codes, hashed: int) -> np.uint64:
+    """The number that a hash probably leads to, or 0, without a branch."""
+    mask = slots.size - 1
+    first, second = slots[np.uint64(hashed & mask)], slots[np.uint64((hashed + 1) & mask)]
+    entry = first if first ^ hashed <= mask else second
+    return np.uint64((entry & mask) * (entry ^ hashed <= mask))
 
 
 @kernel
@@ -201,32 +218,35 @@ def _look_up(
     numbers: CodesOut,
 ) -> None:
     """With `end`, the next number, unknown texts are added."""
+    mask = slots.size - 1
     for i in range(numbers.size):
-        numbers[i] = _hash(text, text_starts[i], text_starts[i + 1] - text_starts[i] - 1, seed) & (slots.size - 1)
+        numbers[i] = _hash(text, text_starts[i], text_starts[i + 1] - text_starts[i] - 1, seed)
     for i in range(numbers.size):
         # A look-up is three dependent cache misses; each is started some names ahead.
         if slots.size > 1 << 15 and i + 24 < numbers.size:
-            prefetch(slots, numbers[i + 24])
-            prefetch(starts, slots[numbers[i + 16]])
-            prefetch(content, starts[slots[numbers[i + 8]]])
-        start, length = text_starts[i], text_starts[i + 1] - text_starts[i] - 1
-        slot = _probe(slots, content, starts, text, start, length, np.int64(numbers[i]))  # type: ignore[arg-type]
+            prefetch(slots, numbers[i + 24] & mask)
+            prefetch(starts, _guess(slots, numbers[i + 16]))
+            prefetch(content, starts[_guess(slots, numbers[i + 8])])
+        hashed, start, length = numbers[i], text_starts[i], text_starts[i + 1] - text_starts[i] - 1
+        slot = np.uint64(_probe(slots, content, starts, text, start, length, hashed))
         if end and not slots[slot]:
-            for offset in range(length):
-                content[starts[end] + offset] = text[start + offset]
-            starts[end + 1] = starts[end] + length + 1
-            slots[slot] = end
+            starts[end + 1] = copy_bytes(content, starts[end], text, start, length + 1)
+            slots[slot] = (hashed & ~mask) | end
             end += 1
-        numbers[i] = slots[slot]
+        numbers[i] = slots[slot] & mask
 
 
 @kernel
 def _rehash(slots: CodesOut, content: Bytes, starts: Offsets, end: int, seed: int) -> None:
+    mask, hashes = slots.size - 1, np.empty(end, np.uint32)
     for number in range(1, end):
-        slot = _hash(content, starts[number], starts[number + 1] - starts[number] - 1, seed) & (slots.size - 1)
-        while slots[slot]:
-            slot = (slot + 1) & (slots.size - 1)
-        slots[slot] = number
+        hashes[number] = _hash(content, starts[number], starts[number + 1] - starts[number] - 1, seed)
+    for number in range(1, end):
+        prefetch(slots, hashes[min(number + 16, end - 1)] & mask)
+        slot = hashes[number] & mask
+        while slots[np.uint64(slot)]:
+            slot = (slot + 1) & mask
+        slots[np.uint64(slot)] = (hashes[number] & ~mask) | number
 
 
 @kernel
