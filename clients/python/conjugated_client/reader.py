@@ -1,6 +1,7 @@
 """Requests that change nothing, made on the caller's own thread: a hand-over would double their time."""
 
 import contextlib
+import os
 import time
 
 import msgspec
@@ -11,6 +12,18 @@ from .link import RETRY_SECONDS, Link, Patience, Target
 from .losses import log
 from .wire import decode_reply
 
+POLL_SECONDS = 150e-6
+_POLLIN = int(zmq.POLLIN)
+
+
+def _poll_briefly(link: Link) -> None:
+    """Waking a core that fell asleep would be a quarter of the round trip to a daemon on this machine."""
+    watched, end = [(link.socket, _POLLIN)], link.asked + POLL_SECONDS
+    while time.monotonic() < end:
+        os.sched_yield()
+        if zmq.zmq_poll(watched, 0):
+            return
+
 
 class Reader:
     """`ask` waits by blocking. The asyncio client puts the same steps together with its own way of waiting."""
@@ -19,18 +32,22 @@ class Reader:
         self._target = target
         self._idle: list[Link] = []  # A caller takes one out for the length of its request.
         self._trouble: str | None = None
+        self._is_near = False  # The last reply came so soon that the next is worth polling for.
         self._patience = Patience(target)
 
     def ask(self, header: bytes, deadline: float) -> msgspec.Raw:
         while True:
             link, content = self.send(header), None
             try:
+                if self._is_near:
+                    _poll_briefly(link)
                 while content is None and not link.ended:
                     try:
                         content = link.socket.recv()
                     except zmq.Again:
                         self.check(link, deadline)
             finally:
+                self._is_near = time.monotonic() < link.asked + POLL_SECONDS
                 self.release(link, content)
             if (result := self.result(content, deadline)) is not None:
                 return result

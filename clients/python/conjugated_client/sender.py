@@ -59,10 +59,11 @@ class Sender:
             full = self.held > self.capacity
             if full or len(self.pending) >= 2 * NAMES:
                 self._seal()  # Here, where the values are still in this core's cache.
-            if not (full and self.drops and self._thread):
-                self._wake()
             # A busy caller lets the thread have the interpreter only every 5 ms, so now and then it waits.
-            if not self.drops and (full or self.outbox.last_number >= self._last_seen + _BATCHES_A_TURN):
+            waits = not self.drops and (full or self.outbox.last_number >= self._last_seen + _BATCHES_A_TURN)
+            if waits or self._asleep:  # Otherwise the thread comes by within LINGER_SECONDS.
+                self._wake()
+            if waits:
                 last = self.outbox.last_number
                 self._wait(lambda: self._last_seen >= last and self.held <= self.capacity, self._deadline())
                 if self.held > self.capacity:

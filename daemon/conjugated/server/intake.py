@@ -19,21 +19,23 @@ POLL_AFTER_REPLY_SECONDS = 300e-6
 TURN_SECONDS = 0.002
 PUSHES_PER_TURN = 4096
 
-_DONTWAIT, _POLLIN = int(zmq.DONTWAIT), int(zmq.POLLIN)
+_DONTWAIT = int(zmq.DONTWAIT)
 
 
 class Intake:
     def __init__(self, commands: Socket, pushes: Socket, access: Access, backend: Backend, mailbox: Mailbox) -> None:
         self._commands, self._pushes, self._access = commands, pushes, access
         self._backend, self._service, self._mail = backend, backend.service, mailbox.waiting
+        self._watched = [(commands, int(zmq.POLLIN))]
         self.replier = Replier(commands)
 
     def serve_commands(self) -> None:
         now = time.monotonic()
         turn_end, poll_end = now + TURN_SECONDS, now
         while now < turn_end and not self._mail:
-            if self._commands.get(zmq.EVENTS) & _POLLIN:  # type: ignore[operator]
+            if zmq.zmq_poll(self._watched, 0):
                 if self._serve_command():
+                    os.sched_yield()  # ZeroMQ's thread may need this core to send the reply.
                     poll_end = time.monotonic() + POLL_AFTER_REPLY_SECONDS
                 else:
                     self._backend.commit()
