@@ -1,6 +1,7 @@
 """What the client commands share: the connection's options, values from text, and output."""
 
 import functools
+import gc
 import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -54,6 +55,7 @@ def with_connection(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--timeout", default=10.0, type=click.FloatRange(0.001), show_default=True, help="In seconds.")
     @functools.wraps(command)
     def connected(endpoint: str | None, key: str | None, server_key: str | None, timeout: float, **rest: Any) -> None:
+        gc.set_threshold(200_000)  # Walking a million rows again and again would double a command's time.
         command(functools.partial(Client, endpoint, timeout=timeout, key=key, server_key=server_key), **rest)
 
     return connected

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from conjugated_client import Client
-from conjugated_client.display import show
+from conjugated_client.display import printable, show
 
 from .common import (
     JSON,
@@ -111,18 +111,16 @@ def list_streams(
 ) -> None:
     """List the streams that match a shell glob."""
     columns = client.table(pattern, fields or ("model", "count", "mle"), level)
-    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    rows = zip(*columns.values(), strict=True)
     if as_json:
-        print_json(rows)
+        print_json([dict(zip(columns, row, strict=True)) for row in rows])
     elif as_csv:
         _print_csv(columns)
     elif fields:
-        print_table(list(columns), (list(row.values()) for row in rows))
+        print_table(list(columns), rows)
     else:  # Streams of different models share one column of estimates.
-        print_table(
-            ["stream", "model", "count", "MLE"],
-            ([row["stream"], row["model"], row["count"], _mle(row)] for row in rows),
-        )
+        parameters = [printable(name.removeprefix("mle.")) for name in list(columns)[3:]]
+        print_table(["stream", "model", "count", "MLE"], ((*row[:3], _mle(parameters, row[3:])) for row in rows))
 
 
 def _print_csv(columns: dict[str, list[Any]]) -> None:
@@ -137,6 +135,8 @@ def _print_csv(columns: dict[str, list[Any]]) -> None:
     csv.writer(sys.stdout).writerows([flat, *zip(*flat.values(), strict=True)])
 
 
-def _mle(row: dict[str, Any]) -> str | None:
-    figures = [(key[4:], figure) for key, figure in row.items() if key.startswith("mle.") and figure is not None]
-    return show(dict(figures[:4]), 5) + ", ..." * (len(figures) > 4) or None
+def _mle(parameters: list[str], figures: tuple[Any, ...]) -> str | None:
+    shown = [
+        f"{name}={show(figure, 5)}" for name, figure in zip(parameters, figures, strict=True) if figure is not None
+    ]
+    return ", ".join(shown[:4]) + ", ..." * (len(shown) > 4) or None

@@ -35,7 +35,6 @@ class Intake:
         while now < turn_end and not self._mail:
             if zmq.zmq_poll(self._watched, 0):
                 if self._serve_command():
-                    os.sched_yield()  # ZeroMQ's thread may need this core to send the reply.
                     poll_end = time.monotonic() + POLL_AFTER_REPLY_SECONDS
                 else:
                     self._backend.commit()

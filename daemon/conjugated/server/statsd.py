@@ -25,6 +25,17 @@ class _Counter:
     rate: float = 1.0
 
 
+@functools.lru_cache(maxsize=1 << 16)
+def _read_tail(tail: str) -> tuple[str, float, str | None]:
+    """From all that follows a metric's value: its type, sample rate and tags."""
+    kind, *fields = tail.strip().split("|")
+    marked = {field[:1]: field[1:] for field in fields}
+    rate = float(marked.get("@", 1))
+    if kind not in ("ms", "h", "d", "g", "c", "s") or not 0 < rate <= 1:
+        raise ValueError("the type must be ms, h, d, g, c or s, and the sample rate above 0 and up to 1")
+    return kind, rate, marked.get("#")
+
+
 class StatsdListener:
     def __init__(self, listener: socket.socket, settings: Statsd, service: Service, now: float) -> None:
         listener.setblocking(False)
@@ -33,43 +44,41 @@ class StatsdListener:
         self._counters: dict[str, _Counter] = {}
         self._gauges: dict[str, float] = {}
         self._counted_until = now
-        self._route = functools.lru_cache(maxsize=1 << 16)(self._find_route)
+        self._stream_of = functools.lru_cache(maxsize=1 << 16)(self._by_rules)
 
-    def _find_route(self, name: str, tail: str) -> tuple[str, str, float, bool]:
-        """From a metric's name and all that follows its value: its stream, type, sample rate, and if it has tags."""
-        kind, *fields = tail.strip().split("|")
-        marked = {field[:1]: field[1:] for field in fields}
-        rate = float(marked.get("@", 1))
-        if kind not in ("ms", "h", "d", "g", "c", "s") or not 0 < rate <= 1:
-            raise ValueError("the type must be ms, h, d, g, c or s, and the sample rate above 0 and up to 1")
+    def _by_rules(self, name: str, tags: str | None) -> tuple[str, bool]:
+        """A metric's stream, and whether each of a counter's lines is an observation."""
         rule = next((rule for rule in self._settings.rules if fnmatch.fnmatchcase(name, rule.match)), None)
         if rule is None:
-            return name, kind, rate, "#" in marked
-        tags = {key: value for key, _, value in (tag.partition(":") for tag in marked.get("#", "").split(","))}
-        stream = _FIELD.sub(lambda field: {**tags, "name": name}.get(field[1], "none"), rule.stream)
-        return stream, "d" if kind == "c" and rule.each else kind, rate, "#" in marked
+            return name, False
+        fields = {key: value for key, _, value in (tag.partition(":") for tag in (tags or "").split(","))}
+        return _FIELD.sub(lambda field: {**fields, "name": name}.get(field[1], "none"), rule.stream), rule.each
 
     def serve(self, now: float) -> None:
         datagrams: list[bytes] = []
         with contextlib.suppress(BlockingIOError):
             for _ in range(DATAGRAMS_PER_TURN):
                 datagrams.append(self.socket.recv(1 << 16))
-        names, values, route = list[str](), list[float | str](), self._route
+        names, values, has_rules = list[str](), list[float | str](), bool(self._settings.rules)
         for line in b"\n".join(datagrams).split(b"\n"):
             try:
                 head, _, tail = line.decode().partition("|")
-                name, *texts = head.split(":")
-                stream, kind, rate, tagged = route(name, tail)
-                if not texts:
+                stream, colon, texts = head.partition(":")
+                kind, rate, tags = _read_tail(tail)
+                if has_rules:
+                    stream, each = self._stream_of(stream, tags)
+                    kind = "d" if each and kind == "c" else kind
+                if not colon:
                     raise ValueError("there is no value")
-                for text in texts:
+                for text in texts.split(":"):
                     if kind == "c":
                         self._count(stream, float(text), rate)
+                        continue
+                    if kind == "g":
+                        values.append(self._gauge(stream, text, tags is not None))
                     else:
-                        values.append(
-                            self._gauge(stream, text, tagged) if kind == "g" else text if kind == "s" else float(text)
-                        )
-                        names.append(stream)
+                        values.append(text if kind == "s" else float(text))
+                    names.append(stream)
             except ValueError as error:
                 if line.strip():
                     self._service.engine.counters.pushes_dropped.add(

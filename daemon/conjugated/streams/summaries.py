@@ -67,9 +67,11 @@ def parcel_of(kind: Kind, names: Sequence[str], parts_of_each: Sequence[Sequence
 
 
 def _numbers(part: Part, name: str, shape: tuple[int, ...], optional: bool) -> list[float]:
+    given = part.get(name)
+    if not shape and type(given) is float and abs(given) < 1e300:
+        return [given]
     if optional and name not in part:
         return [0.0] * math.prod(shape)
-    given = part.get(name)
     numbers: list[Any] = given if shape and type(given) is list else [given]
     if len(numbers) != math.prod(shape) or not all(type(x) in (int, float) and abs(x) < 1e300 for x in numbers):
         raise Refused(f"needs {name} as {f'a list of {shape[0]} numbers' if shape else 'a number'}; got {brief(given)}")
