@@ -12,7 +12,7 @@ from conjugated_client import Client
 
 from . import servers
 from .measure import Row, benchmark, generator, median_microseconds, stream_codes, stream_names
-from .scale import flood, percentile_beside
+from .scale import flood, p99, queries_beside
 
 
 def _best_by_drawing(successes: Any, trials: Any) -> Any:
@@ -106,7 +106,7 @@ def beside_slow_questions() -> Iterator[Row]:
         producer = partial(flood, client.endpoint, names, values, codes=stream_codes(1000, values.size))
         for name, question in questions.items():
             before, start = client.status()["observations"], time.monotonic()
-            slowest = percentile_beside(client, "sensor.7", 3, [producer, partial(_repeat, client.endpoint, question)])
+            took = queries_beside(client, "sensor.7", 3, [producer, partial(_repeat, client.endpoint, question)])
             rate = (client.status()["observations"] - before) / 1e6 / (time.monotonic() - start)
-            yield Row(f"`query` p99 beside full-rate ingest and {name}", "ms", slowest, at_most=20)
+            yield Row(f"`query` p99 beside full-rate ingest and {name}", "ms", p99(took), at_most=20)
             yield Row("ingest meanwhile", "M/s", rate, at_least=1)

@@ -53,9 +53,10 @@ def million_streams() -> Iterator[Row]:
             rate = rate_of_many(client, names, values, codes=stream_codes(MILLION, values.size, zipf=True))
             yield Row("1,000,000 streams, Zipf, as codes", "M/s", rate, "Redis script", by_redis, at_least=6)
             snapshots = client.status()["snapshots"]
-            slowest = percentile_beside(client, "sensor.7", 5, [partial(flood, client.endpoint, shuffled, values)])
+            took_ms = queries_beside(client, "sensor.7", 5, [partial(flood, client.endpoint, shuffled, values)])
             check(client.status()["snapshots"] > snapshots, True)
-            yield Row("`query` p99 during that ingest and its snapshots", "ms", slowest, at_most=10)
+            yield Row("`query` p99 during that ingest and its snapshots", "ms", p99(took_ms), at_most=10)
+            yield Row("the slowest of those queries", "ms", max(took_ms))
         start = time.perf_counter()
         with servers.product(data) as ours, ours.client() as client:
             took = time.perf_counter() - start
@@ -69,17 +70,21 @@ def flood(endpoint: str, names: Any, values: Any, until: float, codes: Any = Non
             client.observe_many(names, values, codes=codes)
 
 
-def percentile_beside(client: Client, stream: str, duration: float, loads: list[Callable[[float], None]]) -> float:
-    """The 99th percentile, in ms, of queries made while other processes run the loads."""
+def p99(figures: list[float]) -> float:
+    return float(np.percentile(figures, 99))
+
+
+def queries_beside(client: Client, stream: str, duration: float, loads: list[Callable[[float], None]]) -> list[float]:
+    """The milliseconds of queries made one after another while other processes run the loads."""
     until = time.monotonic() + duration
     processes = [multiprocessing.get_context("fork").Process(target=load, args=[until]) for load in loads]
     for process in processes:
         process.start()
     took = []
     while time.monotonic() < until:
-        took.append(seconds(partial(client.query, stream)))
+        took.append(1000 * seconds(partial(client.query, stream)))
         time.sleep(0.001)
     for process in processes:
         process.join()
         check(process.exitcode or 0, 0)
-    return float(np.percentile(took, 99)) * 1000
+    return took

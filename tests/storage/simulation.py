@@ -60,12 +60,13 @@ class Simulation:
         self.start_daemon()
 
     def start_daemon(self):
+        self.copy = None
         self.service = LocalService(Engine(self.config, State(self.disk.synced), self.now), None)
 
     def run(self):
         steps = {self.observe: 6, self.reset: 0.5, self.send: 12, self.deliver_request: 16, self.deliver_reply: 12}
         steps |= {self.commit: 12, self.fail_commit: 1, self.drop: 1.5, self.repeat: 2, self.reconnect: 2}
-        steps |= {self.crash_daemon: 1.5, self.crash_producer: 0.4}
+        steps |= {self.crash_daemon: 1.5, self.crash_producer: 0.4, self.prepare_snapshot: 8}
         weights = [weight * self.random.uniform(0.3, 1.7) for weight in steps.values()]
         for step in self.random.choices(list(steps), weights, k=200):
             self.now += 0.1
@@ -108,6 +109,13 @@ class Simulation:
             self.service.commit_succeeded()
         elif commit := self.service.commit or self.service.begin_commit(self.now):
             self.disk.write(commit)
+
+    def prepare_snapshot(self, _):
+        """First its beginning, and at a later step its copy, so that changes fall before and after that."""
+        if self.copy:
+            self.copy()
+        if self.service.commit is None:
+            self.copy = self.service.engine.state.prepare_snapshot(self.now)
 
     def fail_commit(self, _):
         if self.disk.unsynced is not None:

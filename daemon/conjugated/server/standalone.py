@@ -43,14 +43,18 @@ class Standalone:
 
     def commit(self) -> None:
         """At once if replies wait for it. Pushes are gathered for a while, and a failed commit is not hurried."""
-        service = self.service
-        if self._writing:
-            return
+        service, now = self.service, time.time()
         hurried = service.owes_replies and service.commit is None
-        if (hurried or time.monotonic() >= self._commit_due) and (
-            commit := service.commit or service.begin_commit(time.time())
-        ):
+        if self._writing or not (hurried or time.monotonic() >= self._commit_due):
+            return
+        if service.commit is None and (copy := service.engine.state.prepare_snapshot(now)):
+            self._writing = True
+            self._mailbox.when_done(self._writer.submit(copy), self._copied)
+        elif commit := service.commit or service.begin_commit(now):
             self._write(commit)
+
+    def _copied(self, _: Future[object]) -> None:
+        self._writing, self._commit_due = False, 0.0
 
     def _write(self, commit: Commit) -> None:
         self._writing = True

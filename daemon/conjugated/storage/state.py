@@ -1,6 +1,7 @@
 """Everything that outlives the process, and how it becomes commits and comes back from them."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -56,6 +57,7 @@ class State:
         self.producers = Producers()
         self.alerts = Alerts()
         self._snapshot_cost = self._journal_cost = 0
+        self._copy_streams: Callable[[], list[StreamRecord]] | None = None  # While a snapshot is being prepared.
         for piece, in_snapshot in pieces:
             records = _decode(piece)
             for record in records:
@@ -70,7 +72,7 @@ class State:
 
     @property
     def has_changes(self) -> bool:
-        return self.streams.has_changes or bool(self.producers.records or self.alerts.records)
+        return self.streams.has_changes or bool(self.producers.records or self.alerts.records or self._copy_streams)
 
     @property
     def _wasteful(self) -> bool:
@@ -84,22 +86,32 @@ class State:
         self.streams.forget_changes()
         self.producers.records, self.alerts.records = [], []
 
-    def take_commit(self, now: float) -> Commit:
-        others: list[AnyRecord] = [*self.producers.records, *self.alerts.records]
-        self.producers.records, self.alerts.records = [], []
-        wasteful = self._wasteful
+    def prepare_snapshot(self, now: float) -> Callable[[], object] | None:
+        """If the next commit should be a snapshot, gives its slow part, which may run on another thread meanwhile."""
+        if self._copy_streams is not None or not self.has_changes:
+            return None
         # While streams are being added, the journal is little more than the state, and a snapshot would not shorten it.
         budget = max(JOURNAL_RATIO * max(self._snapshot_cost, self.streams.held_bytes // 2), SMALLEST_JOURNAL_BYTES)
-        if not wasteful and self._journal_cost <= budget:
-            records: list[AnyRecord] = [*self.streams.take_records(), *others]
-            self._journal_cost += _cost(records)
-            return Commit(records, snapshot=False)
-        if wasteful:
-            self.streams = compacted(self.streams, now)
+        if self._journal_cost <= budget and not self._wasteful:
+            return None
+        self.streams = compacted(self.streams, now) if self._wasteful else self.streams
+        self._copy_streams = functools.cache(self.streams.snapshot(now))
         self.streams.forget_changes()
-        commit = self.snapshot(now)
-        self._snapshot_cost, self._journal_cost = _cost(commit.records), 0
+        return self._copy_streams
+
+    def take_commit(self, now: float) -> Commit:
+        self.prepare_snapshot(now)
+        if self._copy_streams is None:
+            commit = Commit([*self.streams.take_records(), *self.producers.records, *self.alerts.records], False)
+            self._journal_cost += _cost(commit.records)
+        else:
+            commit = self._snapshot_with([*self._copy_streams(), *self.streams.take_records()])
+            self._copy_streams, self._snapshot_cost, self._journal_cost = None, _cost(commit.records), 0
+        self.producers.records, self.alerts.records = [], []
         return commit
 
     def snapshot(self, now: float) -> Commit:
-        return Commit([*self.streams.snapshot(now), *self.producers.snapshot(), *self.alerts.snapshot()], snapshot=True)
+        return self._snapshot_with(self.streams.snapshot(now)())
+
+    def _snapshot_with(self, of_streams: list[StreamRecord]) -> Commit:
+        return Commit([*of_streams, *self.producers.snapshot(), *self.alerts.snapshot()], snapshot=True)

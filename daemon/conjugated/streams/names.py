@@ -164,6 +164,9 @@ def _hash(text: Bytes, start: int, length: int, seed: int) -> int:
 
 @inlined
 def equal(left: Bytes, left_start: int, right: Bytes, right_start: int, length: int) -> bool:
+    if length < 8 and left_start + 8 <= left.size and right_start + 8 <= right.size:
+        differences = load_word(left, left_start) ^ load_word(right, right_start)
+        return bool(differences & ((np.uint64(1) << np.uint64(8 * length)) - np.uint64(1)) == 0)  # Little-endian.
     if length < 8:
         for offset in range(length):  # noqa: SIM110 (Numba has no generators to give `all`)
             if left[left_start + offset] != right[right_start + offset]:

@@ -25,8 +25,8 @@ class Glob:
         if len(pattern) > NAME_BYTES:
             raise OverLimit(f"the pattern has {len(pattern)} characters; the limit is {NAME_BYTES}")
         self.pattern = pattern
-        prefix = re.split(r"[*?[]", pattern)[0]  # Compared a word at a time.
-        self._prefix = np.frombuffer(prefix.encode(errors="replace"), np.uint8)
+        prefix = re.split(r"[*?[]", pattern)[0]  # Compared a word at a time, so a spare word follows it.
+        self._prefix = np.frombuffer(prefix.encode(errors="replace") + bytes(8), np.uint8)
         program: list[int] = []
         for token in _TOKEN.finditer(pattern, len(prefix)):
             if token[0][0] == "*":
@@ -85,7 +85,8 @@ def _match(program: Offsets, content: Bytes, position: int, end: int) -> bool:
 
 @kernel
 def _match_all(prefix: Bytes, program: Offsets, content: Bytes, starts: Offsets, matched: BytesOut) -> None:
+    length = prefix.size - 8
     for i in range(matched.size):
         start, end = starts[i], starts[i + 1] - 1
-        begins = end - start >= prefix.size and equal(content, start, prefix, 0, prefix.size)
-        matched[i] = begins and _match(program, content, start + prefix.size, end)
+        begins = end - start >= length and equal(content, start, prefix, 0, length)
+        matched[i] = begins and _match(program, content, start + length, end)

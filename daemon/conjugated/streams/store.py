@@ -1,7 +1,7 @@
 """All streams: their names, kinds and rows, and the records of what changed."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntFlag
 from itertools import compress
 from typing import Any
@@ -238,18 +238,27 @@ class Streams:
         while self._written:
             self._written.pop().take_changes()
 
-    def snapshot(self, now: float) -> Iterator[StreamRecord]:
-        """Records that rebuild everything, with the same numbers."""
-        yield from (Define(kind.settings) for kind in self.kinds.values())
-        yield from (Override(override.pattern, override.changes) for override in self.overrides)
-        for first in range(1, self.names.end, 1 << 16):
-            yield self._name_record(first, min(first + (1 << 16), self.names.end))
-        for kind, streams in groups(self.kind_of[: self.names.end]):
-            if kind:
-                yield Assign(raw(streams.astype(np.uint32)), kind, now)
-        for table, members in self.by_table(np.arange(self.names.end, dtype=np.uint32)):
-            rows, owners = table.rows_of(self.first_row[members])
-            yield from self._writes(table, rows, members[owners])
+    def snapshot(self, now: float) -> Callable[[], list[StreamRecord]]:
+        """What makes the records that rebuild everything, with the same numbers.
+
+        It may run later, on another thread. The streams are then still those of now, but a row that has changed
+        since may be read half-written: the records of those changes must follow.
+        """
+        end = self.names.end
+        kind_of, first_row = self.kind_of[:end].copy(), self.first_row[:end].copy()
+        defined: list[StreamRecord] = [Define(kind.settings) for kind in self.kinds.values()]
+        defined += [Override(override.pattern, override.changes) for override in self.overrides]
+        defined += [self._name_record(first, min(first + (1 << 16), end)) for first in range(1, end, 1 << 16)]
+
+        def copy() -> list[StreamRecord]:
+            records = defined + [Assign(raw(own.astype(np.uint32)), kind, now) for kind, own in groups(kind_of) if kind]
+            for number, members in groups(self.table_of_kind.take(kind_of)):
+                if number:
+                    rows, owners = self.tables[number].rows_of(first_row.take(members))
+                    records += self._writes(self.tables[number], rows, members.take(owners).astype(np.uint32))
+            return records
+
+        return copy
 
     def _name_record(self, first: int, end: int) -> Name:
         content, starts = self.names.texts
