@@ -3,8 +3,9 @@ from fnmatch import fnmatchcase
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conjugated.streams.names import NameIndex, Texts
+from conjugated.streams.names import NameIndex
 from conjugated.streams.patterns import Glob
+from conjugated.streams.texts import Texts
 
 
 @settings(max_examples=1000)

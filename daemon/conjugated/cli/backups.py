@@ -38,7 +38,7 @@ def _contents(state: "State", pattern: str) -> "Contents":
 
 
 def _send(client: Client, contents: "Contents", pattern: str, replace: bool) -> int:
-    from ..streams.parcels import pack
+    from ..streams.packed import pack
     from ..streams.patterns import Glob
 
     parcels = [parcel.only(Glob(pattern).matches(parcel.names)) for parcel in contents.parcels]

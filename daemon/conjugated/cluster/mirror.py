@@ -12,7 +12,8 @@ from conjugated_client.results import Alert
 from ..logs import log
 from ..service.engine import Engine
 from ..storage.state import State
-from ..streams.parcels import install, unpack_trusted
+from ..streams.packed import unpack_trusted
+from ..streams.parcels import install
 from .node import TRANSIENT, Node
 from .reads import all_of, result_of
 from .records import Changed, Gathered

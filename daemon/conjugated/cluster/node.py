@@ -15,7 +15,7 @@ from conjugated_client.errors import Unavailable
 from ..config import Config
 from ..storage.alerts import Alerts
 from ..storage.journal import StorageError
-from ..streams.names import Texts
+from ..streams.texts import Texts
 from .bus import Bus
 from .holder import Holder
 from .log import Log

@@ -16,10 +16,11 @@ from ..service.engine import OPERATIONS, Backups, Engine, Later
 from ..service.housekeeping import LISTING_SECONDS, unexpired
 from ..service.operations.monitoring import search_pattern
 from ..storage.state import State
-from ..streams.names import Texts
-from ..streams.parcels import install, unpack_trusted
+from ..streams.packed import unpack_trusted
+from ..streams.parcels import install
 from ..streams.patterns import has_wildcard
 from ..streams.records import Override
+from ..streams.texts import Texts
 from .node import Node
 from .records import Gather, Gathered, Read
 

@@ -21,7 +21,8 @@ from ..storage.journal import FORMAT_VERSION, StorageError
 from ..storage.producers import Admit, Answer
 from ..storage.state import State
 from ..streams.columns import grown
-from ..streams.parcels import absorb, extract, pack, unpack_trusted
+from ..streams.packed import pack, unpack_trusted
+from ..streams.parcels import absorb, extract
 from ..streams.store import News
 from .bus import assemble
 from .records import Absorb, Announce, Apply, Changed, Enrol, Expire, Gather, Gathered, Record, Rules, Snapshot

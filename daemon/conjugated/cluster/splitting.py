@@ -14,10 +14,11 @@ from ..models.coding import compress, groups
 from ..models.observations import Observations
 from ..streams.ingest import ingest
 from ..streams.kinds import Kind
-from ..streams.names import Texts
-from ..streams.parcels import extract, pack
+from ..streams.packed import pack
+from ..streams.parcels import extract
 from ..streams.rules import Policy
 from ..streams.store import News, Streams
+from ..streams.texts import Texts
 from .records import Absorb, Apply
 
 VALUES_PER_NAME = 16  # From here on, a stream's summary is surely shorter than its values.

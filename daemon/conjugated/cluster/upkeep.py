@@ -11,7 +11,7 @@ import msgspec
 from ..logs import log
 from ..service.housekeeping import idle_streams
 from ..storage.alerts import Alerts
-from ..streams.names import Texts
+from ..streams.texts import Texts
 from .holder import Holder, run_slowly
 from .members import HEARTBEAT_SECONDS
 from .node import Node, ask_subject

@@ -18,10 +18,10 @@ from ..models.coding import groups
 from ..service.engine import OPERATIONS
 from ..streams.batch import read_batch
 from ..streams.kinds import Kind
-from ..streams.names import Texts
-from ..streams.parcels import pack, unpack
+from ..streams.packed import pack, unpack
 from ..streams.patterns import Glob
 from ..streams.records import Override
+from ..streams.texts import Texts
 from .node import TRANSIENT
 from .reads import Reads, all_of, result_of
 from .records import AnyBody, Enrol

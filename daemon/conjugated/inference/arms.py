@@ -11,9 +11,10 @@ from conjugated_client.errors import Refused, brief
 from ..models import AnyModel
 from ..models.compiled import Codes
 from ..streams.kinds import Sample
-from ..streams.names import NameIndex, Texts
+from ..streams.names import NameIndex
 from ..streams.parcels import Parcel, extract
 from ..streams.store import Streams
+from ..streams.texts import Texts
 
 Positions = NDArray[np.intp]
 

@@ -10,7 +10,7 @@ from conjugated_client.errors import OverLimit, Refused, brief
 
 from ..models.figures import Undefined
 from ..streams.kinds import Sample
-from ..streams.names import Texts
+from ..streams.texts import Texts
 from .arms import Arms
 from .estimates import FIGURES, plain
 from .packing import pack_numbers, pack_texts

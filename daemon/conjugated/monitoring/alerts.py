@@ -14,10 +14,10 @@ from ..models.statistic import WEIGHT
 from ..storage.alerts import Alerts
 from ..streams.columns import grown
 from ..streams.kinds import Kind, Sample
-from ..streams.names import Texts
 from ..streams.parcels import Parcel, extract
 from ..streams.patterns import Glob
 from ..streams.store import News, Streams
+from ..streams.texts import Texts
 from .rules import AlertRule, Quantile, Threshold
 
 MOST_FIRING = 10_000

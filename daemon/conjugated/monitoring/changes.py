@@ -9,9 +9,9 @@ import numpy as np
 from ..models.coding import groups
 from ..models.observations import Observations
 from ..streams.ingest import screen
-from ..streams.names import Texts
 from ..streams.patterns import Glob
 from ..streams.store import Streams
+from ..streams.texts import Texts
 from .rules import ChangeRule
 
 MOST_WATCHED = 10_000

@@ -8,9 +8,9 @@ import numpy as np
 from ..inference.headlines import figures, leading, listed
 from ..models.compiled import Rows
 from ..streams.kinds import Kind, Sample
-from ..streams.names import Texts
 from ..streams.parcels import extract
 from ..streams.store import News, Streams
+from ..streams.texts import Texts
 
 POINTS = 180
 _POINT_OVERHEAD_BYTES, _LARGEST_STATE_BYTES = 100, 8192

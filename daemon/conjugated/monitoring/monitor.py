@@ -12,8 +12,8 @@ from ..logs import Tally
 from ..models.observations import Observations
 from ..storage.state import State
 from ..streams.ingest import LIVE_SECONDS, ingest
-from ..streams.names import Texts
 from ..streams.rules import Policy
+from ..streams.texts import Texts
 from .alerts import MOST_FIRING, Verdict, Watch
 from .changes import Changes
 from .history import History

@@ -14,8 +14,8 @@ from ..config import Config
 from ..logs import Tally
 from ..monitoring.monitor import Monitor
 from ..storage.state import State
-from ..streams.names import Texts
 from ..streams.store import Streams
+from ..streams.texts import Texts
 
 
 class Right(IntEnum):

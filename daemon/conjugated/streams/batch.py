@@ -13,7 +13,7 @@ from conjugated_client.wire import Joined
 from ..models.coding import sequence
 from ..models.compiled import Codes
 from ..models.observations import BOOLEAN, FLOAT, INTEGER, OBJECT, Observations, Verdicts
-from .names import Texts
+from .texts import Texts
 
 _KIND_OF_DTYPE = {"f": FLOAT, "i": INTEGER, "u": INTEGER, "b": BOOLEAN}
 _EARLIEST_TIME = -1e11

@@ -12,9 +12,9 @@ from ..models.observations import Encoded, Observations
 from .batch import read_batch
 from .ingest import fold, screen
 from .kinds import Kind
-from .names import Texts
 from .rules import Policy
 from .store import Streams
+from .texts import Texts
 
 Screened = tuple[Observations, Encoded]
 

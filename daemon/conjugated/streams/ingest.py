@@ -10,11 +10,11 @@ from ..models.coding import compress, distinct, groups, sequence
 from ..models.compiled import ABSENT, Codes
 from ..models.observations import Encoded, Observations
 from .kinds import Kind
-from .names import Texts
 from .newcomers import choose_kinds
 from .rules import Policy
 from .store import News, Streams
 from .table import Table
+from .texts import Texts
 
 LIVE_SECONDS = 300.0  # Older data is backfill.
 

@@ -13,9 +13,10 @@ from conjugated_client.messages import Settings
 from ..models.coding import groups
 from ..models.compiled import Codes
 from ..models.observations import BOOLEAN, OBJECT, Observations
-from .names import NameIndex, Texts
+from .names import NameIndex
 from .rules import Policy, settle
 from .store import Streams
+from .texts import Texts
 
 
 def choose_kinds(

@@ -8,7 +8,7 @@ from conjugated_client.errors import OverLimit
 from conjugated_client.limits import NAME_BYTES
 
 from ..models.compiled import Bytes, BytesOut, Mask, Offsets, inlined, kernel
-from .names import Texts, equal
+from .texts import Texts, equal
 
 # A program is a list of steps. Each is STAR, or [SET or NOT_SET, n, then n pairs of lowest and highest].
 STAR, SET, NOT_SET = range(3)

@@ -16,9 +16,9 @@ from ..models import MODELS
 from ..models.coding import groups
 from ..models.model import parse
 from .kinds import Kind, changed, model_named
-from .names import Texts
 from .patterns import Glob
 from .records import Override
+from .texts import Texts
 
 _glob = lru_cache(maxsize=4096)(Glob)
 

@@ -16,10 +16,11 @@ from ..models.coding import groups
 from ..models.compiled import BytesOut, Codes, CodesOut, Rows, kernel
 from .columns import grown
 from .kinds import Kind, Sample
-from .names import NameIndex, Texts
+from .names import NameIndex
 from .patterns import Glob, has_wildcard
 from .records import Assign, Define, Name, Override, StreamRecord, Write
 from .table import LabelTable, Table
+from .texts import Texts
 
 # Records are cut to about this size, so that none needs much memory to write or read.
 RECORD_BYTES = 1 << 22

@@ -11,8 +11,9 @@ from conjugated_client.limits import NAME_RULE, is_name
 
 from .kinds import Kind
 from .memory import TIME
-from .names import Texts
-from .parcels import Parcel, check_possible
+from .packed import check_possible
+from .parcels import Parcel
+from .texts import Texts
 
 Part = dict[str, Any]
 

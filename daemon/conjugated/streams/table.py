@@ -6,7 +6,8 @@ from ..models.coding import compress
 from ..models.compiled import BytesOut, Codes, CodesOut, Offsets, OffsetsOut, inlined, kernel, prefetch
 from .columns import grown, slot_count, zeros
 from .kinds import Kind
-from .names import SEED, NameIndex, Texts
+from .names import SEED, NameIndex
+from .texts import Texts
 
 
 class Table:

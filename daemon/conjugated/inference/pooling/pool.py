@@ -18,7 +18,8 @@ from ...models.rates import Events
 from ...models.statistic import COUNT, WEIGHT
 from ...streams.kinds import Kind, Sample
 from ...streams.merging import common_kind
-from ...streams.names import NameIndex, Texts
+from ...streams.names import NameIndex
+from ...streams.texts import Texts
 from ..arms import Arms
 from ..estimates import plain
 from ..packing import pack_numbers

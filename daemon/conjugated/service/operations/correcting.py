@@ -11,11 +11,11 @@ from ...streams.corrections import correct
 from ...streams.ingest import LIVE_SECONDS
 from ...streams.kinds import Kind
 from ...streams.merging import check_merge
-from ...streams.names import Texts
 from ...streams.parcels import absorb, extract
 from ...streams.rules import settle
 from ...streams.store import News
 from ...streams.summaries import parcel_of, parts_of
+from ...streams.texts import Texts
 from ..engine import Engine, Later, Right, operation
 from .managing import create_stream
 from .observing import batch_of_one

@@ -14,9 +14,9 @@ from ...models.coding import groups
 from ...models.compiled import Codes
 from ...streams.kinds import Kind, changed
 from ...streams.merging import reconfigure
-from ...streams.names import Texts
 from ...streams.patterns import has_wildcard
 from ...streams.rules import checked_override, settle
+from ...streams.texts import Texts
 from ..engine import Engine, Right, operation
 
 MOST_CONFIGURED_PATTERNS = 1000

@@ -7,8 +7,9 @@ import numpy as np
 from conjugated_client import messages
 
 from ...inference.arms import Arms
+from ...inference.densities import densities
 from ...inference.estimates import estimate
-from ...inference.headlines import MOST_PARAMETERS, densities, headlines, sort_keys
+from ...inference.headlines import MOST_PARAMETERS, headlines, sort_keys
 from ...monitoring.history import chart
 from ...streams.patterns import has_wildcard
 from ..engine import Engine, Later, Listing, Right, operation

@@ -11,7 +11,7 @@ from conjugated_client.wire import Receipt, Refusals
 from ...storage.producers import IMPORT, Admit, Forget
 from ...streams.batch import read_batch
 from ...streams.ingest import ingest
-from ...streams.names import Texts
+from ...streams.texts import Texts
 from ..engine import Engine, Right, operation
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from conjugated_client import messages
 from conjugated_client.errors import Refused, brief
 
-from ...streams.parcels import fill, install, unpack
+from ...streams.packed import unpack
+from ...streams.parcels import fill, install
 from ...streams.rules import checked_override
 from ..engine import Engine, Right, operation
 
