@@ -12,7 +12,7 @@ import zmq
 from conjugated_client import AsyncClient, Client
 
 from . import servers
-from .measure import Row, benchmark, check, generator, millions_a_second, stream_codes, stream_names
+from .measure import Row, benchmark, check, generator, in_turns, millions_a_second, stream_codes, stream_names
 from .peers.clients import connect, push_each, send_arrays, send_each_to_river
 
 # Streams, whether they are drawn from a Zipf law, and whether their names are long. Targets are for the first.
@@ -44,13 +44,19 @@ def arrays() -> Iterator[Row]:
         to_river, to_wire = connect(zmq.DEALER, river.port), connect(zmq.DEALER, wire.port)
         for position, (shape, (streams, zipf, long)) in enumerate(SHAPES.items()):
             names, codes = stream_names(streams, long), stream_codes(streams, values.size, zipf)
-            with ours.client() as client:
-                rate = rate_of_many(client, names, values, codes=codes)
             narrow, part = codes.astype(np.uint16), 1 << 21
-            by_river = millions_a_second(part, partial(send_arrays, to_river, names, narrow[:part], values[:part]))
-            bare = millions_a_second(values.size, partial(send_arrays, to_wire, names, narrow, values))
-            yield Row(f"arrays, {shape}", "M/s", rate, "river daemon", by_river, at_least=2 if position else 25)
-            yield Row(f"arrays, {shape}", "M/s", rate, "bare ZeroMQ", bare, at_least=None if position else 0.4)
+            with ours.client() as client:
+                rate, from_narrow, by_river, bare = in_turns(
+                    partial(rate_of_many, client, names, values, codes=codes),
+                    partial(rate_of_many, client, names, values, codes=narrow),
+                    partial(
+                        millions_a_second, part, partial(send_arrays, to_river, names, narrow[:part], values[:part])
+                    ),
+                    partial(millions_a_second, values.size, partial(send_arrays, to_wire, names, narrow, values)),
+                )
+            for work, ours_rate in ((f"arrays, {shape}", rate), ("with 16-bit codes, as the peers get", from_narrow)):
+                yield Row(work, "M/s", ours_rate, "river daemon", by_river, at_least=2 if position else 25)
+                yield Row(work, "M/s", ours_rate, "bare ZeroMQ", bare, at_least=None if position else 0.4)
 
 
 def observe_each(client: Client, names: list[str], values: list[float]) -> None:
@@ -93,12 +99,15 @@ def single_values() -> Iterator[Row]:
         for position, (shape, (streams, zipf, long)) in enumerate(SHAPES.items()):
             distinct = stream_names(streams, long)
             names = [distinct[code] for code in stream_codes(streams, len(values), zipf)]
-            called = millions_a_second(len(values), partial(observe_each, client, names, values))
-            by_river = millions_a_second(len(values), partial(send_each_to_river, *to_river, names, values))
+            rate = partial(millions_a_second, len(values))
+            called, by_river, pushed = in_turns(
+                partial(rate, partial(observe_each, client, names, values)),
+                partial(rate, partial(send_each_to_river, *to_river, names, values)),
+                partial(rate, partial(push_and_count, client, push, names, values)),
+            )
             yield Row(f"`observe` a value, {shape}", "M/s", called, "river daemon", by_river, 2 if position else 6)
+            yield Row(f"PUSH a value, {shape}", "M/s", pushed, "river daemon", by_river, None if position else 1)
             if not position:
-                pushed = millions_a_second(len(values), partial(push_and_count, client, push, names, values))
-                yield Row(f"PUSH a value, {shape}", "M/s", pushed, "river daemon", by_river, at_least=1)
                 awaited = millions_a_second(len(values), partial(await_each, client.endpoint, names, values))
                 yield Row(f"`await observe` a value, {shape}", "M/s", awaited, "river daemon", by_river, at_least=2)
                 in_tens = millions_a_second(200_000, partial(_observe_in_tens, client, names, values[:200_000]))

@@ -45,6 +45,12 @@ def millions_a_second(size: int, work: Callable[[], Any], least_seconds: float =
     return size * passes / spent / 1e6
 
 
+def in_turns(*measures: Callable[[], float]) -> list[float]:
+    """Each one's median of three, taken in turns, so that a slow spell of the machine falls on all alike."""
+    rounds = [[measure() for measure in measures] for _ in range(3)]
+    return [statistics.median(own) for own in zip(*rounds, strict=True)]
+
+
 def median_microseconds(call: Callable[[], Any], calls: int = 3000) -> float:
     return statistics.median(seconds(call) for _ in range(calls)) * 1e6
 

@@ -183,3 +183,11 @@ def test_a_code_that_points_at_no_name_is_refused_alone(client):
     with pytest.raises(Refused) as refusal:
         client.flush()
     assert (refusal.value.count, counts(client)) == (2, {"a": 599_998})
+
+
+@pytest.mark.parametrize("dtype", ["i1", ">i2"])
+def test_a_narrow_negative_code_is_not_taken_for_a_large_one(client, dtype):
+    client.observe_many([f"s{number}" for number in range(300)], np.ones(600), codes=np.array([127, -1] * 300, dtype))
+    with pytest.raises(Refused) as refusal:
+        client.flush()
+    assert (refusal.value.count, counts(client)) == (300, {"s127": 300})

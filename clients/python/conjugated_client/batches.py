@@ -231,8 +231,9 @@ def _number(given: Any, what: str) -> float:
 def _in_range(names: list[Any], codes: Any) -> tuple[list[Any], Any]:
     """A code that points at no name gets None, which the daemon refuses."""
     # Seen as unsigned, negative codes are large, so one pass finds both faults.
-    wide = codes if codes.dtype.itemsize >= 4 and codes.dtype.isnative else codes.astype(np.int64)
-    if codes.size and wide.view(f"u{wide.dtype.itemsize}").max() >= len(names):
+    largest = codes.view(codes.dtype.str.replace("i", "u")).max(initial=0)
+    if codes.size and largest >= min(len(names), np.iinfo(codes.dtype).max + 1):
+        wide = codes.astype(np.int64)
         return [*names, None], np.where((wide < 0) | (wide >= len(names)), len(names), wide)
     return names, codes
 
