@@ -132,6 +132,7 @@ class Link:
         self.socket = context.socket(socket_type)
         self.socket.linger = 0
         self.socket.reconnect_ivl = -1
+        self.socket.copy_threshold = 1 << 19  # A frame that is not copied costs a turn of pyzmq's freeing thread.
         self.socket.rcvtimeo = int(RETRY_SECONDS * 1000)
         self.socket.ipv6 = "[" in endpoint
         if target.keys:
