@@ -43,6 +43,7 @@ class NatsServers:
             )
             (folder / f"{number}.conf").write_text(
                 f"server_name: n{number}\nlisten: 127.0.0.1:{self.port + number}\n"
+                'write_deadline: "2s"\n'  # As in the shipped settings.
                 f"http: 127.0.0.1:{self.port + 2 * size + number}\n"
                 f'jetstream {{ store_dir: "{folder / str(number)}", max_file_store: 1TB{syncing} }}\n'
                 f"{cluster * (size > 1)}\n{extra}"

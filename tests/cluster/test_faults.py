@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from nats import connect
 
+from conjugated.cluster.bus import Bus
+from conjugated.config import Cluster, Config
 from conjugated_client import Client, Unavailable
 from tests.cluster.harness import NatsServers
 from tests.harness import counts, patched, wait_until
@@ -215,3 +217,18 @@ Holder._advance = unless_deaf
     for node in cluster.nodes:
         with node.client() as reader:
             assert counts(reader) == {"x": 3}
+
+
+def test_a_daemon_leaves_a_paused_server_even_with_data_unsent(nats):
+    async def story():
+        bus = Bus(Config(data="", sync=nats.sync, cluster=Cluster(nats.urls)))
+        await bus.connect()
+        paused = bus.connection.connected_url.port
+        nats.processes[paused - nats.port].send_signal(signal.SIGSTOP)
+        await bus.tell("unheard", bytes(30 << 20))  # More than the system buffers.
+        async with asyncio.timeout(20):
+            while not bus.connection.is_connected or bus.connection.connected_url.port == paused:
+                await asyncio.sleep(0.05)
+        await bus.close()
+
+    asyncio.run(story())

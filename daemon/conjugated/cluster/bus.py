@@ -44,6 +44,14 @@ def assemble(unfinished: dict[bytes, list[bytes]], chunk: bytes) -> bytes | None
     return None
 
 
+class _Connection(Client):
+    async def _process_op_err(self, e: Exception) -> None:
+        """Before it reconnects, nats-py waits for unsent data to leave, which a paused server never lets happen."""
+        if self.is_connected and (writer := getattr(self._transport, "_io_writer", None)):
+            writer.transport.abort()
+        await super()._process_op_err(e)
+
+
 class Bus:
     def __init__(self, config: Config) -> None:
         self._config, self.prefix = config, config.cluster.name
@@ -51,7 +59,7 @@ class Bus:
         self._waiting: dict[str, asyncio.Queue[bytes]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._faults, self.last_fault = Tally("cluster_trouble"), "no server answered"
-        self.connection, self.rejected = Client(), asyncio.Event()
+        self.connection, self.rejected = _Connection(), asyncio.Event()
 
     async def connect(self) -> None:
         settings, tls = self._config.cluster, None
