@@ -48,6 +48,8 @@ class ClusterService(Service):
                 outcome = await work
             except Exception as error:
                 outcome = error
+                if isinstance(error, TRANSIENT):
+                    self._reads.node.bus.note(error)
                 if isinstance(error, TRANSIENT) and not isinstance(error, ConjugatedError):
                     outcome = Unavailable(f"the cluster cannot answer now: {error or type(error).__name__}")
             self._post(lambda: arrive(outcome))

@@ -14,7 +14,7 @@ from ..storage.alerts import Alerts
 from ..streams.texts import Texts
 from .holder import Holder, run_slowly
 from .members import HEARTBEAT_SECONDS
-from .node import Node, ask_subject
+from .node import TRANSIENT, Node, ask_subject
 from .records import Announce, AnyQuestion, Applied, Expire
 
 POLL_SECONDS = 2.0
@@ -78,7 +78,11 @@ class Upkeep:
         if not holder.ready:
 
             async def on_question(content: bytes) -> bytes:
-                return await holder.answer(_question(content))
+                try:
+                    return await holder.answer(_question(content))
+                except TRANSIENT as error:
+                    self._bus.note(error)
+                    return b""  # So that the asker turns to another holder at once.
 
             async def on_record(notice: bytes) -> bytes:
                 return msgspec.msgpack.encode(Applied(self._members.own, await holder.on_record(notice)))
