@@ -53,8 +53,7 @@ class NatsServers:
         for number in numbers or range(self.size):
             command = [str(nats_program()), "-c", f"{number}.conf", "-l", f"{number}.log"]
             self.processes[number] = subprocess.Popen(command, cwd=self.folder)
-        deadline = time.monotonic() + 60
-        for number in numbers or range(self.size):
+            deadline = time.monotonic() + 60  # One at a time: on a busy machine, 2.10.27 can start mute.
             while not self._listens(number):
                 if time.monotonic() > deadline or self.processes[number].poll() is not None:
                     raise RuntimeError(f"NATS server {number} did not start")
