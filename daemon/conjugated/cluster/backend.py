@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import math
 import threading
 import time
@@ -31,8 +30,9 @@ class Clustered:
 
     disk_bytes, commit_due = 0, math.inf
 
-    def __init__(self, config: Config, post: Post) -> None:
+    def __init__(self, config: Config, post: Post, workers: ThreadPoolExecutor) -> None:
         self._post, self._loop, self._node = post, asyncio.new_event_loop(), Node(config)
+        self._loop.set_default_executor(workers)
         self._reads = Reads(self._node)
         writes = Writes(self._reads)
         self._upkeep = Upkeep(self._node, lambda stream: writes.change(Reset(pattern=[stream])))
@@ -41,7 +41,6 @@ class Clustered:
     @contextlib.contextmanager
     def started(self, subscribed: Callable[[], list[bytes]]) -> Iterator[None]:
         node, loop = self._node, self._loop
-        loop.set_default_executor(ThreadPoolExecutor(3, "conjugated-slow", functools.partial(np.seterr, all="ignore")))
         quietly = np.errstate(all="ignore")(loop.run_forever)
         thread = threading.Thread(target=quietly, name="conjugated-cluster", daemon=True)
         thread.start()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from conjugated_client import messages
-from conjugated_client.errors import ConjugatedError, Unavailable
+from conjugated_client.errors import Unavailable
 from conjugated_client.messages import Change, Request
 from conjugated_client.wire import Receipt
 
@@ -46,12 +46,12 @@ class ClusterService(Service):
         async def run() -> None:
             try:
                 outcome = await work
+            except TRANSIENT as error:
+                self._reads.node.bus.note(error)
+                cause = f"the cluster cannot answer now: {error or type(error).__name__}"
+                outcome = error if isinstance(error, Unavailable) else Unavailable(cause)
             except Exception as error:
                 outcome = error
-                if isinstance(error, TRANSIENT):
-                    self._reads.node.bus.note(error)
-                if isinstance(error, TRANSIENT) and not isinstance(error, ConjugatedError):
-                    outcome = Unavailable(f"the cluster cannot answer now: {error or type(error).__name__}")
             self._post(lambda: arrive(outcome))
 
         self.under_way += 1

@@ -38,4 +38,4 @@ def open_backend(config: Config, mailbox: Mailbox, resources: contextlib.ExitSta
         return Standalone(config, mailbox, resources)
     from ..cluster.backend import Clustered  # NATS is imported only where it is used.
 
-    return Clustered(config, mailbox.post)
+    return Clustered(config, mailbox.post, mailbox.workers)
