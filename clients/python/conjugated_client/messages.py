@@ -95,8 +95,9 @@ class ObserveMany(Change, tag="observe_many"):
     exposure: Any = None
     features: Any = None
     feature_names: list[str] | None = None
-    time: float | None = None
+    time: float | None = None  # When the batch was formed, by the producer's clock.
     settings: Settings | None = None  # For new streams whose rule names no model.
+    age: Annotated[float, Meta(ge=0, le=1e9)] | None = None  # Seconds from forming the batch to sending this copy.
 
 
 class Create(Change, tag="create"):

@@ -17,6 +17,8 @@ Respond = Callable[[bytes], None]
 class Service(ABC):
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        # How long a request may have waited unread, which is above zero just after the daemon was paused.
+        self.unread_seconds = 0.0
 
     @abstractmethod
     def dispatch(
@@ -46,12 +48,27 @@ class Service(ABC):
                 held = f"has the {right.name.lower()} right" if right else "is revoked"
                 name = request.__struct_config__.tag
                 raise Forbidden(f"{name} needs the {operation.right.name.lower()} right, and this key {held}")
+            if isinstance(request, ObserveMany):
+                self._date(request, now)
             if (reply := self.dispatch(request, operation, header, respond, now)) is None:
                 return False
         except Exception as error:
             reply = self._failure(error, envelope(header).id if request is None else request.id, now)
         respond(reply)
         return True
+
+    def _date(self, batch: ObserveMany, now: float) -> None:
+        """Turns a batch's age into a time on the daemon's clock, so that the producer's clock may be wrong.
+
+        The age leaves out the time that the batch waited unread. The producer's own stamp includes that, so it is
+        believed where it falls within the possible wait.
+        """
+        if batch.age is None:
+            return
+        latest = now - batch.age
+        if batch.time is None or not latest - self.unread_seconds <= batch.time <= latest:
+            batch.time = latest
+        batch.age = None
 
     def push(self, messages: list[bytes], now: float) -> None:
         dropped = self.engine.counters.pushes_dropped
