@@ -92,6 +92,7 @@ class Security(Section):
 
 
 class Limits(Section):
+    megabytes: Count | None = None  # None stands for a share of the machine.
     streams: Count = Policy.most_streams
     labels: Count = Policy.most_labels
     producers: Count = 100_000
@@ -104,6 +105,7 @@ class Config(Section):
     sync: Literal["disk", "os"] = "disk"
     auto_create: bool = True
     insecure: bool = False
+    busy_poll: bool = True
     endpoints: Endpoints = msgspec.field(default_factory=Endpoints)
     security: Security = msgspec.field(default_factory=Security)
     limits: Limits = msgspec.field(default_factory=Limits)

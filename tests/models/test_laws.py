@@ -29,7 +29,7 @@ def summarise(name, *batches, at=None, **settings):
         names, observations = read_batch(ObserveMany(stream="x", **columns), NOW)
         ingest(streams, policy, names, observations, NOW)
         assert observations.verdicts.grouped() == []
-    return streams.sample("x", at, NOW)
+    return streams.sample(streams.find("x"), at, NOW)
 
 
 def answers(sample):

@@ -8,6 +8,7 @@ from conjugated.monitoring.history import History, chart
 from conjugated.streams.batch import read_batch
 from conjugated.streams.ingest import ingest
 from conjugated.streams.rules import Policy
+from conjugated.streams.journaling import forget_changes
 from conjugated.streams.store import Streams
 from conjugated_client.messages import ObserveMany
 
@@ -37,7 +38,7 @@ def test_it_stays_within_its_budget_and_makes_room_for_what_is_looked_at():
     for second in range(400):
         observe(streams, names, np.ones(1000), float(second))
         history.record(streams, float(second))
-        streams.forget_changes()
+        forget_changes(streams)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 1 << 19 < held < 1 << 20

@@ -68,7 +68,7 @@ def contents(service):
 
 
 def check_survives(stored, header, frames=()):
-    service = LocalService(Engine(Config(data=""), stored(), NOW), lambda compute, respond: respond(compute()))
+    service = LocalService(Engine(Config(data=""), stored(), NOW), lambda compute, respond: respond(compute()), list)
     before, replies = contents(service), []
     with np.errstate(all="ignore"):
         service.receive(header, list(frames), Right.ADMIN, replies.append, NOW)
@@ -76,6 +76,7 @@ def check_survives(stored, header, frames=()):
         service.commit_succeeded()
     (reply,) = map(msgpack.unpackb, replies)
     assert reply["ok"] or reply["error"]["code"] != "internal", reply
+    assert not service.engine.counters.internal_errors.total
     assert reply["ok"] or contents(service) == before
     assert b"\xcb\x7f\xf8" not in replies[0][:1000] and b"\xcb\xff\xf8" not in replies[0][:1000], "a reply holds NaN"
     assert all(np.isfinite(table.rows[1:, :2]).all() for table in service.engine.streams.tables.values())

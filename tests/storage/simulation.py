@@ -3,10 +3,12 @@
 import random
 import statistics
 from dataclasses import dataclass, field
+from unittest import mock
 
 import pytest
 
 from conjugated.config import Config, Limits
+from conjugated.models.moments import RunningMoments
 from conjugated.service.engine import Engine, Right
 from conjugated.service.local import LocalService
 from conjugated.storage.state import State
@@ -34,15 +36,22 @@ class Producer:
     history: list = field(default_factory=list)  # Its batches and resets, in order.
 
 
+def sample_of(streams, name):
+    return streams.sample(streams.find(name), None, 0)
+
+
 class Disk:
     """As the journal: a write is whole or absent, and until it is synced a crash may discard it."""
 
     def __init__(self):
         self.synced, self.unsynced = [], None
 
-    def write(self, commit):
+    def after(self, commit):
         pieces = [(piece, commit.snapshot) for piece in commit.pieces()]
-        self.unsynced = pieces if commit.snapshot else self.synced + pieces
+        return pieces if commit.snapshot else self.synced + pieces
+
+    def write(self, commit):
+        self.unsynced = self.after(commit)
 
     def sync(self):
         self.synced, self.unsynced = self.unsynced, None
@@ -60,13 +69,15 @@ class Simulation:
         self.start_daemon()
 
     def start_daemon(self):
-        self.copy = None
-        self.service = LocalService(Engine(self.config, State(self.disk.synced), self.now), None)
+        self.service = LocalService(Engine(self.config, State(self.disk.synced), self.now), None, self.read_back)
+
+    def read_back(self):
+        return self.disk.after(self.service.commit) if self.service.commit else self.disk.synced
 
     def run(self):
         steps = {self.observe: 6, self.reset: 0.5, self.send: 12, self.deliver_request: 16, self.deliver_reply: 12}
         steps |= {self.commit: 12, self.fail_commit: 1, self.drop: 1.5, self.repeat: 2, self.reconnect: 2}
-        steps |= {self.crash_daemon: 1.5, self.crash_producer: 0.4, self.prepare_snapshot: 8}
+        steps |= {self.crash_daemon: 1.5, self.crash_producer: 0.4, self.fail_midway: 1.5}
         weights = [weight * self.random.uniform(0.3, 1.7) for weight in steps.values()]
         for step in self.random.choices(list(steps), weights, k=200):
             self.now += 0.1
@@ -110,12 +121,17 @@ class Simulation:
         elif commit := self.service.commit or self.service.begin_commit(self.now):
             self.disk.write(commit)
 
-    def prepare_snapshot(self, _):
-        """First its beginning, and at a later step its copy, so that changes fall before and after that."""
-        if self.copy:
-            self.copy()
-        if self.service.commit is None:
-            self.copy = self.service.engine.state.prepare_snapshot(self.now)
+    def fail_midway(self, _):
+        """The next request raises once, after its numbers were folded in."""
+        fold, faults = RunningMoments.fold, [MemoryError()]
+
+        def failing(*arguments):
+            fold(*arguments)
+            if faults:
+                raise faults.pop()
+
+        with mock.patch.object(RunningMoments, "fold", failing):
+            self.deliver_request(None)
 
     def fail_commit(self, _):
         if self.disk.unsynced is not None:
@@ -164,7 +180,7 @@ class Simulation:
 
     def check(self):
         streams = self.service.engine.streams
-        applied = dict(zip(*streams.sample("batches", None, 0).data, strict=True)) if streams.exists("batches") else {}
+        applied = dict(zip(*sample_of(streams, "batches").data, strict=True)) if streams.exists("batches") else {}
         for batch in self.batches:
             assert applied.get(batch.name, 0) <= 1, "a batch was doubled"
             assert self.in_doubt(batch.entry) or batch.name in applied, "an acknowledged batch was lost"
@@ -175,7 +191,7 @@ class Simulation:
                 expected[producer.name] = producer.history[producer.history.index(resets[-1]) + 1 if resets else 0 :]
         for name, batches in expected.items():
             plain = [x for batch in batches if batch.name in applied for to, x in batch.observations if to == name]
-            sample = streams.sample(name, None, 0) if streams.exists(name) else None
+            sample = sample_of(streams, name) if streams.exists(name) else None
             assert (sample.count if sample else 0) == len(plain), "a count differs from the plain list"
             if plain:
                 mle = {"mean": statistics.fmean(plain), "variance": statistics.pvariance(plain)}

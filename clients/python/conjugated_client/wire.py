@@ -48,11 +48,12 @@ class Refusals(msgspec.Struct):
     positions: list[int]
 
 
-class Receipt(msgspec.Struct):
+class Receipt(msgspec.Struct, omit_defaults=True):
     """The answer to a batch."""
 
     accepted: int
     refused: list[Refusals]
+    late: int = 0  # Of those accepted, how many were already too old for their streams' windows.
 
 
 def _plain(value: Any) -> Any:

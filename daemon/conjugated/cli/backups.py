@@ -1,5 +1,6 @@
 """Commands that copy streams out of a running daemon, and into one."""
 
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,9 +32,9 @@ def _fetch(client: Client) -> Iterator[bytes]:
 
 def _contents(state: "State", pattern: str) -> "Contents":
     from ..storage.portable import Contents
-    from ..streams.parcels import extract
+    from ..streams.parcels import each_parcel
 
-    parcels = (parcel for parcel, _ in extract(state.streams, state.streams.select(pattern)))
+    parcels = (parcel for parcel, _ in each_parcel(state.streams, state.streams.select(pattern)))
     return Contents(parcels, [Configured(override.pattern, override.changes) for override in state.streams.overrides])
 
 
@@ -97,7 +98,7 @@ def export(client: Client, file: Path, pattern: str) -> None:
 
     _check_replaceable(file)
     state = State((piece, True) for piece in _fetch(client))
-    click.echo(f"exported {write_portable(file, _contents(state, pattern))} streams")
+    click.echo(f"exported {write_portable(file, _contents(state, pattern), time.time())} streams")
 
 
 @click.command()

@@ -12,7 +12,9 @@ import numpy as np
 
 from conjugated_client.messages import Reset
 
+from ..budget import Budget
 from ..config import Config
+from ..pacing import uninterrupted
 from ..service.engine import Engine
 from ..storage.state import State
 from .mirror import mirror
@@ -30,13 +32,17 @@ class Clustered:
 
     disk_bytes, commit_due = 0, math.inf
 
-    def __init__(self, config: Config, post: Post, workers: ThreadPoolExecutor) -> None:
-        self._post, self._loop, self._node = post, asyncio.new_event_loop(), Node(config)
+    def __init__(self, config: Config, budget: Budget, post: Post, workers: ThreadPoolExecutor) -> None:
+        self._post, self._loop, self._node = post, asyncio.new_event_loop(), Node(config, budget)
         self._loop.set_default_executor(workers)
         self._reads = Reads(self._node)
         writes = Writes(self._reads)
         self._upkeep = Upkeep(self._node, lambda stream: writes.change(Reset(pattern=[stream])))
-        self.service = ClusterService(Engine(config, State(), time.time()), self._reads, writes, self._loop, post)
+        engine = Engine(config, State(), time.time(), budget)
+        self.service = ClusterService(engine, self._reads, writes, self._loop, post)
+
+    def now(self) -> float:
+        return self._node.members.now()
 
     @contextlib.contextmanager
     def started(self, subscribed: Callable[[], list[bytes]]) -> Iterator[None]:
@@ -58,7 +64,8 @@ class Clustered:
 
     def keep_house(self, now: float) -> None:
         """Holders do the rest, each for its partition."""
-        self.service.engine.state.discard_changes(now)
+        with uninterrupted():  # An interlude would read the mail, which installs streams.
+            self.service.engine.state.discard_changes(now)
         self._loop.call_soon_threadsafe(self._reads.tidy)
 
     def finish(self, wait: Callable[[], None]) -> None:

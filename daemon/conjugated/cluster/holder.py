@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +9,14 @@ import msgspec
 
 from conjugated_client.errors import ConjugatedError, Unavailable
 
+from ..budget import Budget
 from ..config import Config
 from ..logs import log
 from ..service.codec import failure, success
 from ..service.engine import Right
-from .bus import Bus
+from .faults import Faults
 from .log import POSITION, Log, LogFull
+from .members import Members
 from .records import AnyQuestion, Barrier, Changed, Gather, Read
 from .replica import Replica
 
@@ -30,14 +31,21 @@ def run_slowly(compute: Callable[[], Any], respond: Callable[[Any], None]) -> No
 
 
 class Holder:
-    def __init__(self, config: Config, bus: Bus, partition_log: Log) -> None:
-        self._config, self._bus, self.log = config, bus, partition_log
-        self.replica = Replica(config, run_slowly, time.time())
+    def __init__(self, config: Config, budget: Budget, members: Members, partition_log: Log) -> None:
+        self._config, self._budget, self._members, self.log = config, budget, members, partition_log
+        self.replica = Replica(config, budget, run_slowly, members.now())
+        self._faults = Faults(partition_log, members)
+        self._rebuilding_until = 0  # The position of a record that failed, until the replica has passed it.
+        self._loaded_position = 0
         self.ready = self.rewound = False
         self._lock, self._barrier_lock, self._barriers = asyncio.Lock(), asyncio.Lock(), 0
         self._told: dict[int, bytes] = {}  # Chunks that daemons passed on once JetStream had stored them.
         self._verdicts: dict[int, tuple[bytes, bytes | None]] = {}  # With the start of each one's chunk.
         self._snapshot_position = self._snapshot_bytes = self._log_bytes = 0
+
+    @property
+    def is_serving(self) -> bool:
+        return self.ready and self.replica.position >= self._rebuilding_until
 
     async def catch_up(self) -> None:
         if not self.replica.position and await self.log.snapshots.positions():
@@ -57,16 +65,38 @@ class Holder:
                 if (chunk := self._told.pop(position, None)) is None:
                     await self._load_snapshot()
                     continue
-                self._verdicts[position] = chunk[:16], self.replica.apply(chunk)
-                self._verdicts.pop(position - KEPT_VERDICTS, None)
-                self._log_bytes += len(chunk)
+                await self._apply(position, chunk)
+
+    async def _apply(self, position: int, chunk: bytes) -> None:
+        refusal = await self._faults.refusal(position)
+        try:
+            self._verdicts[position] = chunk[:16], self.replica.apply(chunk, refusal)
+        except Exception as error:
+            self._faults.failed(position, error)
+        else:
+            self._verdicts.pop(position - KEPT_VERDICTS, None)
+            self._log_bytes += len(chunk)
+            void, self.replica.voided = self.replica.voided, None
+            # A record that went through here, but that the others gave up on, must be taken out again.
+            if void is None or void.position <= self._loaded_position or not self._faults.learn(void):
+                return
+        self._start_over(position)
+        if await self.log.snapshots.positions():
+            await self._load_snapshot()
+
+    def _start_over(self, position: int) -> None:
+        """Drops a replica that may hold part of a record. It comes back from the snapshot and the log."""
+        self.replica = Replica(self._config, self._budget, run_slowly, self._members.now())
+        self._rebuilding_until = position
+        self._loaded_position = self._snapshot_position = self._log_bytes = 0
 
     async def _load_snapshot(self) -> None:
         position = max(await self.log.snapshots.positions(), default=0)
         if position <= self.replica.position:
             raise Unavailable(f"the log of partition {self.log.partition} lacks record {self.replica.position + 1}")
         stored = await self.log.snapshots.load(position)
-        self.replica = Replica(self._config, run_slowly, time.time(), position, stored)
+        self.replica = Replica(self._config, self._budget, run_slowly, self._members.now(), position, stored)
+        self._loaded_position = position
         self._told, self._verdicts = {at: chunk for at, chunk in self._told.items() if at > position}, {}
         self._snapshot_position, self._snapshot_bytes, self._log_bytes = position, len(stored), 0
 
@@ -104,7 +134,7 @@ class Holder:
             await self.barrier()
         if isinstance(question, Read):
             reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-            self.replica.service.receive(question.header, [], Right.ADMIN, reply.set_result, time.time())
+            self.replica.receive(question.header, [], Right.ADMIN, reply.set_result, self._members.now())
             return await asyncio.shield(reply)
         try:
             found = self.replica.gather(question) if isinstance(question, Gather) else self.replica.changed(question)
@@ -120,7 +150,8 @@ class Holder:
                 await asyncio.gather(*(self.log.append(Barrier()) for _ in range(min(behind, FETCH_AHEAD))))
             await self.barrier()
         if self.rewound or self._log_bytes > budget or self.replica.position - self._snapshot_position > records:
-            position, log_bytes, snapshot = self.replica.position, self._log_bytes, self.replica.snapshot(time.time())
+            position, log_bytes = self.replica.position, self._log_bytes
+            snapshot = self.replica.snapshot(self._members.now())
             await self.log.trim_behind(position, snapshot)
             self._snapshot_position, self._snapshot_bytes = position, len(snapshot)
             self._log_bytes -= log_bytes

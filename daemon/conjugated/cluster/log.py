@@ -2,7 +2,6 @@
 
 import asyncio
 import struct
-import time
 
 import msgspec
 from nats.js import api, errors
@@ -12,6 +11,7 @@ from conjugated_client.errors import Unavailable
 from ..config import Cluster, SettingsError
 from .bus import Bus, chunks
 from .jetstream import Stream
+from .members import Members
 from .records import AnyBody, Record
 from .snapshots import Snapshots
 
@@ -25,8 +25,8 @@ class LogFull(Unavailable):
 
 
 class Log:
-    def __init__(self, bus: Bus, settings: Cluster, partition: int) -> None:
-        self._bus, self._settings, self.partition = bus, settings, partition
+    def __init__(self, bus: Bus, members: Members, settings: Cluster, partition: int) -> None:
+        self._bus, self._members, self._settings, self.partition = bus, members, settings, partition
         self._name, self._subject = f"{settings.name}-{partition}", f"{settings.name}.log.{partition}"
         self._stream = Stream(bus, self._name)
         self._jetstream = self._stream.api
@@ -55,7 +55,8 @@ class Log:
     async def append(self, body: AnyBody) -> bytes:
         """Stores a record, and gives its last chunk behind its position, as holders are told of it."""
         notice = None
-        for chunk in chunks(msgspec.msgpack.encode(Record(time.time(), body))):
+        record = Record(self._members.now(), body, self._members.ceiling_bytes(self.partition))
+        for chunk in chunks(msgspec.msgpack.encode(record)):
             if notice is not None:
                 await self._bus.tell(f"record.{self.partition}", notice)
             try:

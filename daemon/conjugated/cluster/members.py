@@ -1,8 +1,10 @@
 """Which daemons are alive, and which should hold what. Daemons may disagree for a while: that only costs memory."""
 
 import hashlib
+import math
 import time
 
+from .clocks import Clocks
 from .records import Heartbeat
 
 HEARTBEAT_SECONDS, SUSPECT_SECONDS, GONE_SECONDS = 0.15, 0.5, 8.0
@@ -12,12 +14,29 @@ class Members:
     def __init__(self, own: str) -> None:
         self.own = own
         self._heard: dict[str, tuple[float, Heartbeat]] = {}
+        self._clocks = Clocks()
 
     def hear(self, heartbeat: Heartbeat) -> None:
         self._heard[heartbeat.node] = time.monotonic(), heartbeat
         self._heard = {
             node: heard for node, heard in self._heard.items() if not heard[1].leaving and self._silence(node) < 3600
         }
+        if heartbeat.time is not None:
+            self._clocks.hear(heartbeat.node, heartbeat.time)
+        self._clocks.count_only(self.alive().keys() - {self.own})
+
+    def now(self) -> float:
+        return self._clocks.now()
+
+    def ceiling_bytes(self, partition: int) -> float:
+        """How far a partition's streams may grow, by the holder that has the least room."""
+        holdings = (self._heard[node][1].held[partition] for node in self.responsive(partition))
+        return min((holding.ceiling_bytes for holding in holdings), default=math.inf)
+
+    def furthest_other(self, partition: int) -> int:
+        """The last position in a partition's log that another daemon is known to have applied."""
+        others = (heartbeat for node, heartbeat in self.alive().items() if node != self.own)
+        return max((each.held[partition].position for each in others if partition in each.held), default=0)
 
     def _silence(self, node: str) -> float:
         return time.monotonic() - self._heard[node][0]

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from conjugated_client.results import Alert
 
 from ..logs import log
+from ..pacing import uninterrupted
 from ..service.engine import Engine
 from ..storage.state import State
+from ..streams.installing import install
 from ..streams.packed import unpack_trusted
-from ..streams.parcels import install
 from .node import TRANSIENT, Node
 from .reads import all_of, result_of
 from .records import Changed, Gathered
@@ -53,4 +54,5 @@ def _announce(engine: Engine, events: list[Alert]) -> None:
 
 
 def _install(engine: Engine, parcel: bytes) -> None:
-    install(engine.streams, unpack_trusted(parcel), time.time())
+    with uninterrupted():
+        install(engine.streams, unpack_trusted(parcel), time.time())

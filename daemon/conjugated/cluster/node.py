@@ -12,6 +12,7 @@ import nats
 
 from conjugated_client.errors import Unavailable
 
+from ..budget import Budget
 from ..config import Config
 from ..storage.alerts import Alerts
 from ..storage.journal import StorageError
@@ -32,8 +33,8 @@ def ask_subject(partition: int, node: str) -> str:
 
 
 class Node:
-    def __init__(self, config: Config) -> None:
-        self.config, self.bus = config, Bus(config)
+    def __init__(self, config: Config, budget: Budget) -> None:
+        self.config, self.budget, self.bus = config, budget, Bus(config)
         self.members = Members(config.cluster.node or f"{socket.gethostname()}-{config.port}")
         self.partitions = range(config.cluster.partitions)
         self.alerts_partition = len(self.partitions)  # One more log, of alerts' events, which every daemon follows.
@@ -45,7 +46,8 @@ class Node:
         try:
             async with asyncio.timeout(START_SECONDS):
                 await self._connect()
-                self.logs = [Log(self.bus, self.config.cluster, number) for number in range(self.alerts_partition + 1)]
+                numbers = range(self.alerts_partition + 1)
+                self.logs = [Log(self.bus, self.members, self.config.cluster, number) for number in numbers]
                 for create in (*(each.create for each in self.logs), self.logs[0].snapshots.create):
                     await self._persist(create)
                 await self.bus.listen("heartbeat", self._on_heartbeat)
@@ -120,7 +122,7 @@ class Node:
 
     async def ask(self, partition: int, question: AnyQuestion) -> bytes:
         """The first answer. Each further holder is asked once those before it have been silent for a while."""
-        if (holder := self.holders.get(partition)) and holder.ready:
+        if (holder := self.holders.get(partition)) and holder.is_serving:
             return await holder.answer(question)
         holders = self.members.holders(partition)
         with self.bus.inbox() as (address, next_reply):
@@ -145,15 +147,22 @@ class Node:
     async def _on_heartbeat(self, content: bytes) -> None:
         self.members.hear(msgspec.msgpack.decode(content, type=Heartbeat))
 
+    @property
+    def stream_bytes(self) -> int:
+        return sum(holder.replica.engine.streams.live_bytes for holder in self.holders.values())
+
     async def _beat(self) -> None:
         while True:
-            held = {
-                at: Holding(each.replica.position, each.replica.engine.streams.count)
-                for at, each in self.holders.items()
-                if each.ready
-            }
+            # Each partition may grow by an equal share of the room that is left.
+            share = (self.budget.stream_bytes - self.stream_bytes) / max(len(self.holders) - 1, 1)
+            held = {}
+            for partition, holder in self.holders.items():
+                if holder.is_serving:
+                    streams = holder.replica.engine.streams
+                    held[partition] = Holding(holder.replica.position, streams.count, streams.live_bytes + share)
             if self.bus.connection.is_connected:
-                self.bus.spawn(self.bus.tell("heartbeat", msgspec.msgpack.encode(Heartbeat(self.members.own, held))))
+                heartbeat = Heartbeat(self.members.own, held, time=time.time())
+                self.bus.spawn(self.bus.tell("heartbeat", msgspec.msgpack.encode(heartbeat)))
             await asyncio.sleep(HEARTBEAT_SECONDS)
 
     def status(self) -> dict[str, Any]:
@@ -175,6 +184,7 @@ class Node:
             "storage_failure": trouble,
             "streams": sum(each["streams"] for each in partitions),
             "producers": max(len(holder.replica.engine.state.producers) for holder in self.holders.values()),
+            "stream_bytes": self.stream_bytes,
             "alerts_firing": len(alerts.firing),
             "alert_events": alerts.last_number,
             "cluster": {"node": self.members.own, "members": list(alive), "partitions": partitions},

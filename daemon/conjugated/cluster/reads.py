@@ -11,13 +11,14 @@ from conjugated_client import messages
 from conjugated_client.messages import Pattern, Request
 from conjugated_client.wire import Reply, decode_reply
 
+from ..budget import claim
 from ..models.coding import groups
 from ..service.engine import OPERATIONS, Backups, Engine, Later
-from ..service.housekeeping import LISTING_SECONDS, unexpired
+from ..service.housekeeping import LISTING_SECONDS, forget_backups
 from ..service.operations.monitoring import search_pattern
 from ..storage.state import State
+from ..streams.installing import install
 from ..streams.packed import unpack_trusted
-from ..streams.parcels import install
 from ..streams.patterns import has_wildcard
 from ..streams.records import Override
 from ..streams.texts import Texts
@@ -50,7 +51,7 @@ class Reads:
 
     def tidy(self) -> None:
         """Lets go of copies that nobody came back for."""
-        self._backups = unexpired(self._backups, time.time())
+        forget_backups(self._backups, self.node.members.now())
         if self._listing and time.monotonic() > self._listing[1] + LISTING_SECONDS:
             self._listing = None
 
@@ -66,8 +67,9 @@ class Reads:
     async def gather(self, pattern: Pattern, **options: Any) -> tuple[Engine, list[Gathered]]:
         """An engine of its own with copies of the matching streams, on which the single daemon's code can run."""
         asked = (self.node.ask(partition, Gather(own, **options)) for partition, own in self.shares(pattern).items())
-        gathered, now = [result_of(reply, Gathered) for reply in await all_of(asked)], time.time()
-        engine = Engine(self._config, State(), now)
+        gathered, now = [result_of(reply, Gathered) for reply in await all_of(asked)], self.node.members.now()
+        engine = Engine(self._config, State(), now, self.node.budget)
+        claim(3 * sum(len(parcel) for each in gathered for parcel in each.parcels))
         engine.backups = self._backups
         for each in gathered:
             for parcel in each.parcels:
@@ -93,7 +95,7 @@ class Reads:
             )
         if isinstance(request, messages.Alerts | messages.Browse):
             engine.state.alerts = await self.node.alerts()
-        result = OPERATIONS[type(request)].handle(engine, request, time.time())
+        result = OPERATIONS[type(request)].handle(engine, request, self.node.members.now())
         result = await asyncio.to_thread(result.compute) if type(result) is Later else result
         return result if matching is None else result | {"total": matching}
 

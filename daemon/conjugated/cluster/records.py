@@ -1,5 +1,7 @@
 """What goes in a partition's log, and what daemons ask of its holders."""
 
+import math
+
 from msgspec import Struct
 
 from conjugated_client.messages import Configured, Pattern
@@ -49,16 +51,30 @@ class Expire(Body, tag="expire"):
     pass
 
 
+class FollowClock(Body, tag="follow_clock"):
+    """The cluster's clock has been behind some of the data for this long."""
+
+    seconds_behind: float
+
+
+class Void(Body, tag="void"):
+    """The record that ends at this position fails wherever it is applied, so every holder refuses it."""
+
+    position: int
+    cause: str
+
+
 class Announce(Body, tag="announce"):
     verdicts: list[Verdict]
 
 
-AnyBody = Barrier | Apply | Absorb | Enrol | Rules | Expire | Announce
+AnyBody = Barrier | Apply | Absorb | Enrol | Rules | Expire | FollowClock | Void | Announce
 
 
 class Record(Struct, array_like=True):
     time: float
     body: AnyBody
+    ceiling_bytes: float = math.inf  # How far this record may make the partition's streams grow.
 
 
 class Snapshot(Struct):
@@ -102,12 +118,14 @@ class Gathered(Struct, array_like=True):
 class Holding(Struct, array_like=True):
     position: int
     streams: int
+    ceiling_bytes: float = math.inf  # How far the holder's memory lets the partition's streams grow.
 
 
 class Heartbeat(Struct, array_like=True):
     node: str
     held: dict[int, Holding]
     leaving: bool = False
+    time: float | None = None  # By the sender's own clock.
 
 
 class Applied(Struct, array_like=True):

@@ -6,75 +6,112 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from conjugated_client.errors import ConjugatedError
-from conjugated_client.messages import Configured
+from conjugated_client.errors import ConjugatedError, Refused
+from conjugated_client.messages import Change, Configured
 from conjugated_client.results import Alert
 from conjugated_client.wire import Receipt
 
+from ..budget import Budget
 from ..config import Config, History
 from ..monitoring.alerts import MOST_FIRING
-from ..service.codec import failure, success
+from ..service.base import Dispatcher, Job
+from ..service.changes import apply_once, refuse_for_good
+from ..service.codec import failure, parse, success
 from ..service.engine import Engine
 from ..service.housekeeping import idle_streams
-from ..service.local import LocalService
+from ..service.reading import Reader
 from ..storage.journal import FORMAT_VERSION, StorageError
 from ..storage.producers import Admit, Answer
 from ..storage.state import State
+from ..streams.clock import follow_clock
 from ..streams.columns import grown
+from ..streams.installing import absorb, growth
 from ..streams.packed import pack, unpack_trusted
-from ..streams.parcels import absorb, extract
+from ..streams.parcels import extract
 from ..streams.store import News
 from .bus import assemble
-from .records import Absorb, Announce, Apply, Changed, Enrol, Expire, Gather, Gathered, Record, Rules, Snapshot
+from .records import (
+    Absorb,
+    Announce,
+    Apply,
+    Changed,
+    Enrol,
+    Expire,
+    FollowClock,
+    Gather,
+    Gathered,
+    Record,
+    Rules,
+    Snapshot,
+    Void,
+)
 
 OUTDATED = b"outdated"
 _DONE = success(None, None)
 _decode = msgspec.msgpack.Decoder(Record).decode
 
 
-class Replica:
+class Replica(Dispatcher):
+    """Changes reach it through `apply`, and reads through `receive`."""
+
     def __init__(
         self,
         config: Config,
+        budget: Budget,
         run_slowly: Callable[..., None],
         now: float,
         position: int = 0,
         stored: bytes | None = None,
     ) -> None:
         snapshot = msgspec.msgpack.decode(stored, type=Snapshot) if stored else Snapshot(FORMAT_VERSION, None, {}, [])
-        if snapshot.format != FORMAT_VERSION:
+        if snapshot.format > FORMAT_VERSION:
             raise StorageError(f"a snapshot has format version {snapshot.format}, from a newer release")
         history = History(-(-config.history.megabytes // config.cluster.partitions))
         config = msgspec.structs.replace(
             config, history=history, limits=msgspec.structs.replace(config.limits), streams=[]
         )
-        self.engine = Engine(config, State((piece, True) for piece in snapshot.pieces), now)
+        super().__init__(Engine(config, State((piece, True) for piece in snapshot.pieces), now, budget))
         self.engine.monitor.proposals = []
-        self.service, self.position = LocalService(self.engine, run_slowly), position
+        self.position = position
+        self.voided: Void | None = None  # Set by such a record, for the holder to act on.
+        self._reader = Reader(self, run_slowly)
         self._unfinished, self._rules = snapshot.unfinished, snapshot.rules
         self._changed_at, self._stamped = np.zeros(1, np.int64), self.engine.streams
         self._follow_rules()
+
+    def dispatch(self, job: Job, now: float) -> bytes | None:
+        return self._reader.answer(job, now)
 
     def _follow_rules(self) -> None:
         if self._rules is not None:
             self.engine.policy, self.engine.config.limits.producers = self._rules.policy, self._rules.most_producers
 
     def snapshot(self, now: float) -> bytes:
-        pieces = list(self.engine.state.snapshot(now).pieces())
+        pieces = self.engine.state.snapshot(now)
         return msgspec.msgpack.encode(Snapshot(FORMAT_VERSION, self._rules, self._unfinished, pieces))
 
-    def apply(self, chunk: bytes) -> bytes | None:
-        """Takes the log's next chunk. Gives the verdict, if that completes a record."""
+    def apply(self, chunk: bytes, refusal: str | None = None) -> bytes | None:
+        """Takes the log's next chunk. Gives the verdict, if that completes a record.
+
+        With a `refusal`, the record is turned down for that reason. After an exception this replica is of no use.
+        """
         self.position += 1
         if (content := assemble(self._unfinished, chunk)) is None:
             return None
         record, state = _decode(content), self.engine.state
+        state.streams.ceiling_bytes = record.ceiling_bytes
         verdict = _DONE
         match record.body:
             case Apply(header, arrays):
-                verdict = self.service.apply_logged(header, arrays, record.time)
+                verdict = self._change(header, arrays, refusal, record.time)
             case Absorb() as summaries:
-                verdict = self._absorb(summaries, record.time)
+                verdict = OUTDATED if refusal else self._absorb(summaries, record.time)
+            case _ if refusal:
+                verdict = failure(Refused(refusal), None)
+            case Void() as void:
+                self.voided = void
+            case FollowClock(seconds_behind):
+                follow_clock(state.streams, record.time, seconds_behind)
             case Enrol(producer) if state.producers.floor(producer) is None:
                 state.producers.record(Admit(producer))
                 state.producers.trim(self.engine.config.limits.producers)
@@ -94,6 +131,16 @@ class Replica:
         state.discard_changes(record.time)
         return verdict
 
+    def _change(self, header: bytes, arrays: list[bytes], refusal: str | None, now: float) -> bytes:
+        try:
+            request = parse(header, arrays)
+            assert isinstance(request, Change)
+            if refusal:
+                return refuse_for_good(self.engine, request, refusal, now)
+            return apply_once(self.engine, request, now)
+        except ConjugatedError as error:
+            return failure(error, None)
+
     def _absorb(self, summaries: Absorb, now: float) -> bytes:
         streams, producers = self.engine.streams, self.engine.state.producers
         try:
@@ -102,15 +149,17 @@ class Replica:
         except ConjugatedError as error:
             return failure(error, None)
         parcels = [(parcel, streams.names.find(parcel.names)) for parcel in map(unpack_trusted, summaries.parcels)]
+        more_bytes = 0
         for parcel, members in parcels:
             tables = streams.table_of_kind[streams.kind_of[members]]
             table = streams.tables.get(int(tables[0]))
             if table is None or tables.min() != tables.max() or table.kind.table_key != parcel.kind.table_key:
                 return OUTDATED
-            most_rows = table.row_counts(streams.first_row[members]) + np.bincount(
-                parcel.owners, minlength=members.size
-            )
-            if parcel.kind.model.labelled and most_rows.max() > self.engine.policy.most_labels:
+            new_labels, size = growth(streams, members, parcel, now)
+            more_bytes += size
+            labels = table.series_counts(streams.slot_of[members]) + new_labels
+            # Near a limit the observations themselves are needed, to tell which of them are refused.
+            if (new_labels.any() and labels.max() > self.engine.policy.most_labels) or more_bytes > streams.room(True):
                 return OUTDATED
         for parcel, members in parcels:
             absorb(streams, members, parcel, now)

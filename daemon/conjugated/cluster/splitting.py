@@ -45,7 +45,7 @@ def share(batch: ObserveMany, names: Texts, observations: Observations, position
 def summaries(
     batch: ObserveMany, names: Texts, observations: Observations, kinds: list[Kind], partition_of: Any, now: float
 ) -> Iterator[tuple[int, Absorb]]:
-    """Nothing if any observation is refused, or only some are backfill: the holders then judge each."""
+    """Nothing if any observation is refused or late, or only some are backfill: the holders then judge each."""
     assert batch.producer is not None and batch.sequence is not None and batch.floor is not None
     scratch = Streams()
     numbers = scratch.number(names)
@@ -54,7 +54,11 @@ def summaries(
     ingest(scratch, Policy(has_alerts=True), names, observations, now)
     sizes = np.bincount(observations.codes, minlength=names.size)
     used, live = np.unique(numbers[sizes > 0]), scratch.take_news(News.LIVE)
-    if observations.verdicts.codes is not None or live.size not in (0, used.size):
+    if (
+        observations.verdicts.codes is not None
+        or observations.verdicts.late is not None
+        or live.size not in (0, used.size)
+    ):
         return
     counts = np.bincount(partition_of(names), sizes)
     for partition, members in groups(partition_of(scratch.names.texts.take(used))):

@@ -11,11 +11,12 @@ import msgspec
 from ..logs import log
 from ..service.housekeeping import idle_streams
 from ..storage.alerts import Alerts
+from ..streams.clock import overdue_tables
 from ..streams.texts import Texts
 from .holder import Holder, run_slowly
 from .members import HEARTBEAT_SECONDS
 from .node import TRANSIENT, Node, ask_subject
-from .records import Announce, AnyQuestion, Applied, Expire
+from .records import Announce, AnyQuestion, Applied, Expire, FollowClock
 
 POLL_SECONDS = 2.0
 _question = msgspec.msgpack.Decoder(AnyQuestion).decode
@@ -47,7 +48,8 @@ class Upkeep:
             else self._members.ranked(partition)[: self._node.config.cluster.holders]
         )
         if own in chosen and partition not in self._holders:
-            self._holders[partition] = Holder(self._node.config, self._bus, self._node.logs[partition])
+            node = self._node
+            self._holders[partition] = Holder(node.config, node.budget, self._members, node.logs[partition])
         if (holder := self._holders.get(partition)) is None:
             return
         if own not in chosen and set(chosen) <= set(holders):
@@ -55,8 +57,8 @@ class Upkeep:
             return
         self._every("poll", partition, POLL_SECONDS * holder.ready, lambda: self._poll(holder))
         # Any holder could do the rest, and no harm comes if two do; the first in rank just saves the others the work.
-        first = holder.ready and holders[:1] == [own]
-        if holder.ready and partition != self._node.alerts_partition:
+        first = holder.is_serving and holders[:1] == [own]
+        if holder.is_serving and partition != self._node.alerts_partition:
             self._every("watch", partition, 0.4, lambda: self._watch(holder, first))
         if first or holder.rewound:
             self._every("snapshot", partition, 0, holder.snapshot_if_due)
@@ -102,7 +104,7 @@ class Upkeep:
 
     async def _watch(self, holder: Holder, first: bool) -> None:
         """What is noticed here takes effect only as a record, in which every holder sees it."""
-        engine, now, everyone = holder.replica.engine, time.time(), self._holders[self._node.alerts_partition]
+        engine, now, everyone = holder.replica.engine, self._members.now(), self._holders[self._node.alerts_partition]
         monitor, firing = engine.monitor, list(everyone.replica.engine.state.alerts.firing.items())
         own = self._node.partition_of(Texts.of([stream for (_, stream), _ in firing])) == holder.log.partition
         monitor.alerts = Alerts()
@@ -117,3 +119,6 @@ class Upkeep:
             await self._restart(stream)
         if first and idle_streams(engine.streams, now, now - engine.started).size:
             await self._node.submit(holder.log.partition, Expire())
+        seconds_behind = engine.clock.seconds_behind(engine.streams, now)
+        if first and overdue_tables(engine.streams, now, seconds_behind):
+            await self._node.submit(holder.log.partition, FollowClock(seconds_behind))

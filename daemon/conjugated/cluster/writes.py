@@ -17,6 +17,7 @@ from conjugated_client.wire import Receipt, Refusals, decode_reply
 from ..models.coding import groups
 from ..service.engine import OPERATIONS
 from ..streams.batch import read_batch
+from ..streams.journaling import forget_changes
 from ..streams.kinds import Kind
 from ..streams.packed import pack, unpack
 from ..streams.patterns import Glob
@@ -120,14 +121,14 @@ class Writes:
         engine, gathered = await self._reads.gather(
             pattern, limit=limit, producer=request.producer, sequence=request.sequence
         )
-        engine.streams.forget_changes()
+        forget_changes(engine.streams)
         if isinstance(request, messages.Configure) or not any(each.answered for each in gathered):
-            OPERATIONS[type(request)].handle(engine, request, time.time())
-        remembered = [record.changes for record in engine.streams.take_records() if isinstance(record, Override)]
-        return msgspec.structs.replace(request, **remembered[0]) if remembered else request
+            OPERATIONS[type(request)].handle(engine, request, self.node.members.now())
+        remembered = [record.changes for record in engine.streams.records if isinstance(record, Override)]
+        return msgspec.structs.replace(request, **remembered[-1]) if remembered else request
 
     async def _observe_many(self, batch: messages.ObserveMany) -> Receipt:
-        now = time.time()
+        now = self.node.members.now()
         names, observations = read_batch(batch, now)
         records: dict[int, AnyBody] = {}
         worth_it = len(observations) >= VALUES_PER_NAME * names.size > 0
@@ -150,7 +151,8 @@ class Writes:
         groups_in_order = sorted(
             (Refusals(reason, sorted(own)) for reason, own in refused.items()), key=lambda group: group.positions[0]
         )
-        return Receipt(sum(receipt.accepted for receipt in receipts), groups_in_order)
+        accepted, late = (sum(getattr(receipt, field) for receipt in receipts) for field in ("accepted", "late"))
+        return Receipt(accepted, groups_in_order, late)
 
     async def _learn_kinds(self, names: Texts) -> None:
         listed = names.tolist()

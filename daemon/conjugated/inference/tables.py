@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from conjugated_client.errors import OverLimit, Refused, brief
 
+from ..budget import claim
 from ..models.figures import Undefined
 from ..streams.kinds import Sample
 from ..streams.texts import Texts
@@ -42,6 +43,7 @@ def figure_columns(arms: Arms, fields: Sequence[str], level: float) -> dict[str,
                 if name not in columns:
                     if (len(columns) + 1) * size > MOST_CELLS:
                         raise OverLimit(f"a table holds at most {MOST_CELLS} cells: ask for fewer streams or fields")
+                    claim(size * (80 if shape else 40))  # The column, its ordered copy, and that packed twice.
                     columns[name] = np.full((size, *shape), np.nan)
                 figure = figure if many else plain(figure, name, {})
                 if figure is None or type(figure) is Undefined:
@@ -49,6 +51,7 @@ def figure_columns(arms: Arms, fields: Sequence[str], level: float) -> dict[str,
                 if columns[name].dtype != object and (many or _is_numeric(figure, shape)):
                     columns[name][place] = np.transpose(figure) if many else figure
                 else:
+                    claim(sample.cells.size * 50)
                     columns[name] = _as_objects(columns[name])
                     columns[name][place] = _as_objects(np.transpose(figure)) if many else figure
     return columns
@@ -56,6 +59,7 @@ def figure_columns(arms: Arms, fields: Sequence[str], level: float) -> dict[str,
 
 def tabulate(arms: Arms, fields: Sequence[str], level: float, by_name: bool) -> dict[str, Any]:
     """A column is nil wherever a figure is undefined, or a stream has no such parameter."""
+    claim(sum(4 * int(parcel.names.starts[-1]) + 60 * parcel.names.size for parcel, _ in arms.parcels))
     names, order = arms.ordered(by_name)
     table: dict[str, Any] = {"stream": pack_texts(names)}
     if "model" in fields:

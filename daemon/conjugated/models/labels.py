@@ -1,5 +1,6 @@
 """Turning what producers send as labels (text, integers, maps of counts) into codes for text."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from conjugated_client.errors import brief
 from conjugated_client.limits import NAME_RULE, is_name
 
+from ..pacing import paced
 from .coding import compress
 from .compiled import ABSENT, Codes
 from .observations import BOOLEAN, FLOAT, INTEGER, OBJECT, Encoded, Observations
@@ -23,11 +25,12 @@ def encode_labels(observations: Observations, allowed: set[str] | None, wrong_va
 
     outside = f"takes only its categories, {brief(sorted(allowed or ()))}"
     faults: dict[str, list[int]] = {}
-    for position, item in enumerate(items):
+    for position, item in paced(enumerate(items)):
         counts = item if type(item) is dict else {item: 1} if type(item) in (str, int) else None
-        if not counts or not all(type(key) in (str, int) and _is_count(n) for key, n in counts.items()):
+        each: Any = paced if counts and len(counts) > 1000 else iter
+        if not counts or not all(type(key) in (str, int) and _is_count(n) for key, n in each(counts.items())):
             faults.setdefault(wrong_value, []).append(position)
-        elif not all(type(key) is int or is_name(key) for key in counts):
+        elif not all(type(key) is int or is_name(key) for key in each(counts)):
             faults.setdefault(f"takes labels of {NAME_RULE}", []).append(position)
         elif allowed is not None and not all(str(key) in allowed for key in counts):
             faults.setdefault(outside, []).append(position)
@@ -37,15 +40,22 @@ def encode_labels(observations: Observations, allowed: set[str] | None, wrong_va
             items[position] = ""
 
     if not any(type(item) is dict for item in items):
-        return Encoded(codes, ABSENT, [str(item) for item in items])
+        return Encoded(codes, ABSENT, list(map(str, paced(items))))
+    return _expanded([item if type(item) is dict else {item: 1} for item in paced(items)], codes)
+
+
+def _expanded(maps: list[dict[Any, Any]], codes: Codes) -> Encoded:
+    """A row for each label of each observation, of which number i has the counts `maps[codes[i]]`."""
     labels: dict[str, int] = {}
-    rows = [
-        (source, labels.setdefault(str(label), len(labels)), count)
-        for source, code in enumerate(codes.tolist())
-        for label, count in (items[code].items() if type(items[code]) is dict else [(items[code], 1)])
-    ]
-    sources, label_codes, sizes = zip(*rows, strict=True)
-    return Encoded(np.array(label_codes, np.uint32), np.array(sizes, float), list(labels), np.array(sources))
+    label_codes = np.array([labels.setdefault(str(key), len(labels)) for key in paced(chain(*maps))], np.uint32)
+    counts = np.array([count for each in paced(maps) for count in each.values()], float)
+    lengths = np.array(list(map(len, maps)))
+    rows_for_each = lengths.take(codes)
+    sources = np.repeat(np.arange(codes.size), rows_for_each)
+    # Where each row's label stands among the maps laid end to end: its map's start, plus its place in that map.
+    shifts = (np.cumsum(lengths) - lengths).take(codes) - (np.cumsum(rows_for_each) - rows_for_each)
+    places = np.arange(sources.size) + shifts.take(sources)
+    return Encoded(label_codes.take(places), counts.take(places), list(labels), sources)
 
 
 def _is_count(number: Any) -> bool:
@@ -60,7 +70,7 @@ def _distinct_items(observations: Observations) -> tuple[list[Any], Codes]:
     # Even keys are integers and odd keys objects; floats and booleans, already refused, ride along as 0.
     keys = np.where((kinds == INTEGER) | (kinds == OBJECT), values, 0).astype(np.int64) * 2 + (kinds == OBJECT)
     distinct, codes = _distinct_integers(keys)
-    return [objects[key // 2] if key % 2 else key // 2 for key in distinct], codes
+    return [objects[key // 2] if key % 2 else key // 2 for key in paced(distinct)], codes
 
 
 def _distinct_integers(values: NDArray[Any]) -> tuple[list[int], Codes]:

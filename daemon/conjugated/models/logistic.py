@@ -53,6 +53,8 @@ class Filter(Statistic):
         shapes = {"log_evidence": (), "mean": (size,), "spread": (size * size,)}
         super().__init__("filter", [Field(name, 0, shape, signed=True) for name, shape in shapes.items()])
         self._start, self._size, self._intercept = np.append(prior.mean, prior.spread), size, intercept
+        self.dimension = size + 1
+        self.nanoseconds = 1000 + 2 * size * size
 
     def fold(self, cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats) -> None:
         _fold(cells, targets, codes, values, weights, self._start, self._size, self._intercept)
@@ -60,7 +62,7 @@ class Filter(Statistic):
     def merge(self, cells: Cells, targets: Codes, summaries: Rows) -> None:
         raise Refused(APPROXIMATE)
 
-    def subtract(self, cell: Floats, summary: Floats) -> Floats:
+    def subtract(self, cell: Floats, summary: Floats, others: Floats) -> Floats:
         raise Refused(APPROXIMATE)
 
 

@@ -13,7 +13,7 @@ from conjugated_client.errors import Refused
 from .compiled import Cells, Codes, Floats, Mask, Rows, inlined, kernel, prefetch, two_sum
 from .distributions import LOG_2PI
 from .figures import Real
-from .statistic import COUNT, IMPOSSIBLE, IMPRECISE, SMALLEST_REMAINDER, WEIGHT, Field, Statistic, remaining_weight
+from .statistic import COUNT, IMPOSSIBLE, SMALLEST_REMAINDER, WEIGHT, Field, Imprecise, Statistic, remaining_weight
 
 MEAN, MEAN_LOW, SQUARES, SQUARES_LOW, RETRACTED = range(2, 7)
 # Plain sums run over about this many values before they are merged with compensation.
@@ -61,7 +61,7 @@ class RunningMoments(Statistic):
         lows_are_low = np.abs(cells[:, [MEAN_LOW, SQUARES_LOW]]) <= 1e-15 * np.abs(cells[:, [MEAN, SQUARES]])
         return np.asarray(super().possible(cells) & (np.abs(cells[:, MEAN]) <= 1e100) & lows_are_low.all(axis=1))
 
-    def subtract(self, cell: Floats, summary: Floats) -> Floats:
+    def subtract(self, cell: Floats, summary: Floats, others: Floats) -> Floats:
         count, weight = remaining_weight(cell, summary)
         rest = cell.copy()
         rest[COUNT], rest[WEIGHT] = count, weight
@@ -81,12 +81,16 @@ class RunningMoments(Statistic):
         rounding = 1e-12 * rest[RETRACTED]
         if squares < -rounding or (count == 1 and squares > rounding):
             raise Refused(IMPOSSIBLE)
+        is_negligible = others[SQUARES] > SMALLEST_REMAINDER * (rest[RETRACTED] + others[RETRACTED])
         if count == 1:  # One value has no spread, so only its mean's digits are at stake.
-            if abs(rest[MEAN]) < SMALLEST_REMAINDER * np.sqrt(rest[RETRACTED] / weight) and rest[MEAN] != 0:
-                raise Refused(IMPRECISE)
+            mean_is_lost = abs(rest[MEAN]) < SMALLEST_REMAINDER * np.sqrt(rest[RETRACTED] / weight) and rest[MEAN] != 0
+            if mean_is_lost and not is_negligible:
+                raise Imprecise
             squares = rest[RETRACTED] = 0.0
         elif squares < SMALLEST_REMAINDER * rest[RETRACTED]:
-            raise Refused(IMPRECISE)
+            if not is_negligible:
+                raise Imprecise
+            squares = squares if squares > rounding else 0.0
         rest[SQUARES], rest[SQUARES_LOW] = squares, 0.0
         if not self.possible(rest[None])[0]:
             raise Refused(IMPOSSIBLE)

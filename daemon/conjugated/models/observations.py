@@ -1,5 +1,6 @@
 """A batch's values as columns, and the verdict on each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 
 from conjugated_client.messages import Settings
 
+from ..pacing import paced, pause
+from .coding import compress
 from .compiled import ABSENT, Codes, Floats, Mask, kernel
 
 # The type a value was sent as. An OBJECT (text, list, map, huge integer) is an index into `objects`.
@@ -21,6 +24,12 @@ class Verdicts:
         self.size = size
         self.reasons: dict[str, int] = {}
         self.codes: NDArray[np.int32] | None = None  # Made at the first refusal; 0 accepts.
+        self.late: Mask | None = None  # Which came too late for their windows; made for the first that does.
+
+    def count_late(self) -> int:
+        if self.late is None:
+            return 0
+        return int(np.count_nonzero(self.late if self.codes is None else self.late & (self.codes == 0)))
 
     def refuse(self, positions: NDArray[np.intp], reason: str) -> None:
         if self.codes is None:
@@ -64,11 +73,29 @@ class Observations:
         }
         return replace(self, positions=chosen if self.positions is None else self.positions[chosen], **taken)
 
+    def in_parts(self, size: int) -> Iterator["Observations"]:
+        """Parts of at most this size, with a pause between them."""
+        if len(self) <= size:
+            yield self
+            return
+        for start in range(0, len(self), size):
+            yield self.take(np.arange(start, min(start + size, len(self))))
+            pause()
+
+    def _in_batch(self, which: Mask | bool) -> NDArray[np.intp]:
+        chosen = np.flatnonzero(np.broadcast_to(which, len(self)))
+        return chosen if self.positions is None else self.positions[chosen]
+
+    def note_late(self, which: Mask) -> None:
+        if which.any():
+            if self.verdicts.late is None:
+                self.verdicts.late = np.zeros(self.verdicts.size, bool)
+            self.verdicts.late[self._in_batch(which)] = True
+
     def refuse(self, which: Mask | bool, reason: str) -> None:
         """`reason` continues the sentence "stream 'x' ..."."""
         if which is not False and np.any(which):
-            chosen = np.flatnonzero(np.broadcast_to(which, len(self)))
-            self.verdicts.refuse(chosen if self.positions is None else self.positions[chosen], reason)
+            self.verdicts.refuse(self._in_batch(which), reason)
 
     def refuse_outside(self, column: Floats, low: float, high: float, reason: str, whole: bool = False) -> None:
         """NaN is outside every range. A vector is refused for any one of its items."""
@@ -93,14 +120,12 @@ class Observations:
             self.refuse(self.kinds == BOOLEAN, reason)
         numbers = np.asarray(self.values, np.float64)
         if self.objects:
-            as_numbers = np.array([_as_number(item) for item in self.objects])
-            numbers = np.where(self.kinds == OBJECT, self.per_object(as_numbers), numbers)
+            positions = np.flatnonzero(np.broadcast_to(self.kinds == OBJECT, len(self)))
+            used, codes = compress(self.values[positions].astype(np.uint32), len(self.objects))
+            numbers = numbers.copy()
+            numbers[positions] = np.array([_as_number(self.objects[i]) for i in paced(used.tolist())]).take(codes)
             self.refuse((self.kinds == OBJECT) & np.isnan(numbers), reason)
         return numbers
-
-    def per_object(self, figures: NDArray[Any]) -> NDArray[Any]:
-        """Spreads a figure for each object over the observations; meaningless where the kind differs."""
-        return figures[np.where(self.kinds == OBJECT, self.values, 0).astype(np.intp)]
 
     def vectors(self, length: int, reason: str) -> Floats:
         """The values as rows of a matrix, refusing all that are not `length` numbers."""
@@ -111,7 +136,7 @@ class Observations:
             return np.zeros((len(self), length))
         rows = np.zeros((len(self), length))
         fits = np.zeros(len(self), bool)
-        for i in np.flatnonzero(np.broadcast_to(self.kinds == OBJECT, len(self))).tolist():
+        for i in paced(np.flatnonzero(np.broadcast_to(self.kinds == OBJECT, len(self))).tolist(), every=256):
             item = self.objects[int(self.values[i])]
             if is_vector(item) and len(item) == length:
                 rows[i], fits[i] = item, True

@@ -10,7 +10,7 @@ from conjugated_client.errors import Refused
 
 from .compiled import Cells, Codes, Floats, FloatsOut, Mask, Rows, inlined, kernel, two_sum
 from .figures import Real
-from .statistic import COUNT, IMPOSSIBLE, IMPRECISE, SMALLEST_REMAINDER, WEIGHT, Field, Statistic, remaining_weight
+from .statistic import COUNT, IMPOSSIBLE, SMALLEST_REMAINDER, WEIGHT, Field, Imprecise, Statistic, remaining_weight
 
 MEAN = 2  # Then mean_low and retracted, each of the dimension's length, and factor and factor_low row by row.
 _EPSILON = float(np.finfo(float).eps)
@@ -60,6 +60,7 @@ class RunningScatter(Statistic):
         ]
         super().__init__(name, fields)
         self.dimension, self._upper = dimension, np.triu(np.ones((dimension, dimension), bool))
+        self.nanoseconds = 20 * dimension + 3 * dimension * dimension
 
     def read(self, cell: Floats) -> Scatter:
         factor, columns = np.zeros(self._upper.shape), self.columns
@@ -79,7 +80,7 @@ class RunningScatter(Statistic):
             possible &= ((high <= largest) & (low <= 1e-15 * high)).all(axis=1)
         return possible
 
-    def subtract(self, cell: Floats, summary: Floats) -> Floats:
+    def subtract(self, cell: Floats, summary: Floats, others: Floats) -> Floats:
         rest, held, leaving = cell.copy(), self.read(cell), self.read(summary)
         rest[COUNT], rest[WEIGHT] = _, weight = remaining_weight(cell, summary)
         gap, spread = held.gap(leaving.mean) - leaving.mean_low, np.linalg.norm(held.factor, axis=0)
@@ -89,25 +90,47 @@ class RunningScatter(Statistic):
             rest[WEIGHT:] = 0
             return rest
         rows = np.vstack([leaving.factor, gap * np.sqrt(leaving.weight * held.weight / weight)])
-        factor = _downdate(held.factor, rows, np.where(spread > 0, spread, np.abs(held.mean) + 1e-300))
-        rest[self.columns["retracted"]] += (rows**2).sum(axis=0)
-        if ((factor**2).sum(axis=0) < SMALLEST_REMAINDER * rest[self.columns["retracted"]]).any():
-            raise Refused(IMPRECISE)
+        retracted = rest[self.columns["retracted"]]  # A view.
+        retracted += (rows**2).sum(axis=0)
+        beside = (self.read(others).factor ** 2).sum(axis=0)
+        is_negligible = beside >= SMALLEST_REMAINDER * (retracted + others[self.columns["retracted"]])
+        units = np.where(spread > 0, spread, np.abs(held.mean) + 1e-300)
+        factor = _downdate(held, rows, units, int(rest[COUNT]), bool(others[COUNT] and is_negligible.all()))
+        squares = (factor**2).sum(axis=0)
+        if rest[COUNT] == 1:  # One vector has no spread, so only its mean's digits are at stake.
+            mean = np.abs(held.mean + gap * (leaving.weight / weight))
+            is_lost = (mean < SMALLEST_REMAINDER * np.sqrt(retracted / weight)) & (mean != 0)
+            retracted[:] = 0
+        else:
+            is_lost = squares < SMALLEST_REMAINDER * retracted
+        if (is_lost & ~is_negligible).any():
+            raise Imprecise
+        factor[:, squares < 1e-24 * retracted] = 0
         moved = two_sum.py_func(held.mean, held.mean_low + gap * (leaving.weight / weight))  # type: ignore[attr-defined]
         rest[self.columns["mean"]], rest[self.columns["mean_low"]] = moved
         rest[self.columns["factor"]], rest[self.columns["factor_low"]] = factor[self._upper], 0
         return rest
 
 
-def _downdate(factor: Rows, rows: Rows, units: Floats) -> Rows:
-    """With rows = A·R, what is left of R'R is R'(I - A'A)R."""
-    shares = (rows / units) @ np.linalg.pinv(factor / units, 1e-13)
-    left, directions = np.linalg.eigh(np.eye(len(factor)) - shares.T @ shares)
-    if left[0] < -1e-6 or np.abs((shares @ factor - rows) / units).max() > 1e-6:
+def _downdate(held: Scatter, rows: Rows, units: Floats, count: int, may_lose_digits: bool) -> Rows:
+    """The factor of `count` remaining vectors. With rows = A·R, what is left of R'R is R'(I - A'A)R.
+
+    n vectors spread in at most n - 1 directions. Those beyond are known to vanish, whatever rounding says.
+    """
+    _, sizes, axes = np.linalg.svd(held.factor / units)
+    rank = min(int((sizes > 1e-13 * sizes[0]).sum()), int(held.size) - 1)
+    factor = sizes[:rank, None] * axes[:rank]
+    shares = (rows / units) @ axes[:rank].T / sizes[:rank]
+    left, directions = np.linalg.eigh(np.eye(rank) - shares.T @ shares)
+    vanishing = max(rank - (count - 1), 0)
+    is_outside = np.abs(shares @ factor - rows / units).max() > 1e-6
+    if is_outside or (left < -1e-6).any() or (left[:vanishing] > 1e-6).any():
         raise Refused(IMPOSSIBLE)
-    if left[0] < SMALLEST_REMAINDER:
-        raise Refused(IMPRECISE)
-    return triangular(np.sqrt(left)[:, None] * (directions.T @ factor))
+    if (left[vanishing:] < SMALLEST_REMAINDER).any() and not may_lose_digits:
+        raise Imprecise
+    left[:vanishing] = 0
+    left[left < 1e-12] = 0
+    return triangular(np.sqrt(left)[:, None] * (directions.T @ factor) * units)
 
 
 @inlined

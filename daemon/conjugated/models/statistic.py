@@ -19,7 +19,13 @@ COUNT, WEIGHT = 0, 1
 # A subtraction may leave this share of a sum, which keeps about nine of its sixteen digits.
 SMALLEST_REMAINDER = 1e-7
 IMPOSSIBLE = "it cannot have been among the observations"
-IMPRECISE = "too few digits of the remaining statistics would be right"
+
+
+class Imprecise(Refused):
+    """A retraction would leave mostly rounding."""
+
+    def __init__(self) -> None:
+        super().__init__("too few digits of the remaining statistics would be right")
 
 
 class Field(NamedTuple):
@@ -32,6 +38,8 @@ class Field(NamedTuple):
 
 class Statistic(ABC):
     mergeable = True
+    dimension = 1  # The numbers in one observation.
+    nanoseconds = 4  # Roughly what folding one observation takes.
 
     def __init__(self, name: str, fields: Sequence[Field]) -> None:
         self.name = name
@@ -54,8 +62,12 @@ class Statistic(ABC):
         """Merges `summaries[i]` into `cells[targets[i]]`."""
 
     @abstractmethod
-    def subtract(self, cell: Floats, summary: Floats) -> Floats:
-        """The cell without the observations in a summary; refuses where that cannot be right."""
+    def subtract(self, cell: Floats, summary: Floats, others: Floats) -> Floats:
+        """The cell without the observations in a summary; refuses where that cannot be right.
+
+        `others` holds the data that is always read together with the cell: the other panes of its window. Rounding
+        that is small beside them does no harm.
+        """
 
     def scale(self, cells: Cells, targets: Codes, factors: Floats) -> None:
         """Multiplies the weight of every observation in `cells[targets[i]]` by `factors[i]`."""
@@ -94,7 +106,7 @@ def remaining_weight(cell: Floats, summary: Floats) -> tuple[float, float]:
     if count < 0 or weight < -rounding or (count == 0 and weight > rounding):
         raise Refused(IMPOSSIBLE)
     if count > 0 and weight < SMALLEST_REMAINDER * cell[WEIGHT] and not _whole(cell[WEIGHT], weight):
-        raise Refused(IMPRECISE)
+        raise Imprecise
     return count, weight if count else 0.0
 
 
@@ -108,7 +120,7 @@ class Sums(Statistic):
     def merge(self, cells: Cells, targets: Codes, summaries: Rows) -> None:
         _add(cells, targets, summaries, self.width)
 
-    def subtract(self, cell: Floats, summary: Floats) -> Floats:
+    def subtract(self, cell: Floats, summary: Floats, others: Floats) -> Floats:
         count, _ = remaining_weight(cell, summary)
         rest = cell - summary
         for field in self.fields:
@@ -121,8 +133,8 @@ class Sums(Statistic):
                 rest[column] = 0.0
             if rest[column] < 0 or (count == 0 and rest[column] > 1e-9 * cell[column]):
                 raise Refused(IMPOSSIBLE)
-            if not exact and 0 < rest[column] < SMALLEST_REMAINDER * cell[column]:
-                raise Refused(IMPRECISE)
+            if not exact and 0 < rest[column] < SMALLEST_REMAINDER * cell[column] - others[column]:
+                raise Imprecise
         if not count:
             rest[: self.width] = 0
         if not self.possible(rest[None])[0]:

@@ -9,6 +9,7 @@ from conjugated_client.errors import Refused, brief
 from conjugated_client.limits import DIMENSIONS, LARGEST_VALUE, is_name
 from conjugated_client.messages import Settings
 
+from ..pacing import paced
 from .compiled import Floats, Rows
 from .model import Finite, Location, NonNegative
 from .observations import Observations, is_vector
@@ -88,7 +89,7 @@ class Design:
         assert observations.features is not None
         pick, size = itemgetter(*self.features, self.features[0]), len(self.features)
         faults: dict[str, list[int]] = {}
-        for position, item in enumerate(observations.features.tolist()):
+        for position, item in paced(enumerate(observations.features.tolist()), every=256):
             try:
                 numbers = list(pick(item)[:size]) if type(item) is dict else item
             except KeyError as missing:

@@ -1,13 +1,17 @@
 """Noticing that a stream's level has changed, with river's detectors on standardised values."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..models.coding import groups
+from ..models.compiled import Codes
 from ..models.observations import Observations
+from ..pacing import paced
 from ..streams.ingest import screen
 from ..streams.patterns import Glob
 from ..streams.store import Streams
@@ -35,7 +39,7 @@ class Detector:
         self._make = make
         self._inner, self._size, self._mean, self._squares = make(), 0, 0.0, 0.0
 
-    def changes(self, values: list[float]) -> Iterator[int]:
+    def changes(self, values: Iterable[float]) -> Iterator[int]:
         """The positions at which it notices one."""
         inner, size, mean, squares = self._inner, self._size, self._mean, self._squares
         for position, value in enumerate(values):
@@ -64,7 +68,8 @@ class Change(NamedTuple):
     stream: str
     value: float
     time: float
-    since: Observations  # The stream's observations in this batch, from the one that revealed it.
+    batch: Observations
+    since: NDArray[np.intp]  # The stream's positions in that batch, from the one that revealed the change. A view.
 
 
 class Changes:
@@ -73,9 +78,11 @@ class Changes:
         self._makers = _makers() if rules else {}
         self._detectors: dict[str, Detector] = {}  # The longest idle comes first.
 
-    def forget(self, names: list[str]) -> None:
-        for name in names:
-            self._detectors.pop(name, None)
+    def forget(self, streams: Streams, chosen: Codes | None = None) -> None:
+        """Drops the detectors of the chosen streams, or all."""
+        names = list(self._detectors)
+        for name in names if chosen is None else compress(names, np.isin(streams.names.find(Texts.of(names)), chosen)):
+            del self._detectors[name]
 
     def detect(self, streams: Streams, names: Texts, observations: Observations) -> Iterator[Change]:
         """In a batch that has been applied. A stream follows the first rule that matches it."""
@@ -92,7 +99,8 @@ class Changes:
             alike, encoded = screen(model, part.take(chosen))
             levels = encoded.values / encoded.sizes if encoded.sizes.size else encoded.values
             counted = np.flatnonzero(np.isfinite(levels) & (True if alike.weights is None else alike.weights > 0))
-            for _, own in groups(numbers.take(alike.codes[counted])):
+            times = np.broadcast_to(alike.times, len(alike))
+            for _, own in paced(groups(numbers.take(alike.codes[counted])), every=16):
                 own, code = counted[own], alike.codes[counted[own[0]]]
                 rule, name = self._rules[rule_of[code]][0], names.text(code)
                 self._detectors[name] = detector = self._detectors.pop(name, None) or Detector(
@@ -100,6 +108,6 @@ class Changes:
                 )
                 if len(self._detectors) > MOST_WATCHED:
                     del self._detectors[next(iter(self._detectors))]
-                for position in list(detector.changes(levels[own].tolist())):
-                    since = alike.take(own[position:])
-                    yield Change(rule, name, float(since.values[0]), float(np.ravel(since.times)[0]), since)
+                for position in list(detector.changes(paced(levels[own].tolist(), every=512))):
+                    first = own[position]
+                    yield Change(rule, name, float(alike.values[first]), float(times[first]), alike, own[position:])

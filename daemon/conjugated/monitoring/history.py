@@ -1,12 +1,15 @@
 """Recent states of some streams, within a memory budget, so that a chart is not empty when it is opened."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from ..inference.headlines import figures, leading, listed
 from ..models.compiled import Rows
+from ..models.statistic import COUNT
+from ..pacing import paced
 from ..streams.kinds import Kind, Sample
 from ..streams.parcels import extract
 from ..streams.store import News, Streams
@@ -67,24 +70,28 @@ class History:
     def _add(self, streams: Streams, chosen: Any, now: float, evict: bool) -> None:
         small = [
             members[
-                table.row_counts(streams.first_row[members])
+                table.series_counts(streams.slot_of[members])
                 <= _LARGEST_STATE_BYTES // (8 * table.kind.memory.cell_width)
             ]
             for table, members in streams.by_table(chosen)
         ]
-        for parcel, _ in extract(streams, np.concatenate([chosen[:0], *small])):
+        for parcel, _ in paced(extract(streams, np.concatenate([chosen[:0], *small])), every=16):
             cells, labels = parcel.cells_at(None, now), parcel.labels.tolist()
             starts = np.searchsorted(parcel.owners, np.arange(parcel.names.size + 1)).tolist()
-            for name, start, end in zip(parcel.names.tolist(), starts, starts[1:], strict=False):
-                self._add_point(name, parcel.kind, cells[start:end][::-1], labels[start:end][::-1], now, evict)
+            for name, start, end in paced(zip(parcel.names.tolist(), starts, starts[1:], strict=False), every=256):
+                self._add_point(name, parcel.kind, cells[start:end], labels[start:end], now, evict)
 
     def _add_point(self, name: str, kind: Kind, cells: Rows, labels: list[str], now: float, evict: bool) -> None:
-        track, needed = self._tracks.get(name), POINTS * (cells.nbytes + _POINT_OVERHEAD_BYTES) + sum(map(len, labels))
-        if track is not None and (
-            track.kind.table_key != kind.table_key or track.labels != labels[: len(track.labels)]
-        ):
+        track = self._tracks.get(name)
+        if track is not None and track.kind.table_key == kind.table_key and labels != track.labels:
+            cells, labels = _in_order_of(track.labels, cells, labels)
+        if track is not None and (track.kind.table_key != kind.table_key or cells.nbytes > 2 * _LARGEST_STATE_BYTES):
             self._drop(name)
             track = None
+            if kind.model.labelled:
+                seen = cells[:, COUNT] > 0
+                cells, labels = cells[seen], list(compress(labels, seen))
+        needed = POINTS * (cells.nbytes + _POINT_OVERHEAD_BYTES) + sum(map(len, labels))
         if track is None or needed > track.reserved_bytes:
             self._drop(name)
             while evict and needed > self._free_bytes and self._tracks:
@@ -100,6 +107,14 @@ class History:
         if name in self._tracks:
             self._free_bytes += self._tracks.pop(name).reserved_bytes
         self._names = None
+
+
+def _in_order_of(earlier: list[str], cells: Rows, labels: list[str]) -> tuple[Rows, list[str]]:
+    """The cells of the earlier labels first, empty for those that have gone, and then those of the new ones."""
+    places = {label: place for place, label in enumerate(dict.fromkeys([*earlier, *labels]))}
+    ordered = np.zeros((len(places), cells.shape[1]))
+    ordered[[places[label] for label in labels]] = cells
+    return ordered, list(places)
 
 
 def chart(track: Track, parameter: str | None, level: float) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from conjugated_client.results import Alert
 
 from ..logs import Tally
 from ..models.observations import Observations
+from ..pacing import paced, pause
 from ..storage.state import State
 from ..streams.ingest import LIVE_SECONDS, ingest
 from ..streams.rules import Policy
@@ -36,6 +37,12 @@ class Monitor:
         self._alerts_due = self._history_due = now
         self._judging = False
         self._events, self._faults = Tally("alert", logging.INFO), Tally("alert_not_evaluated")
+
+    def state_was_reloaded(self) -> None:
+        """The detectors have seen values that are no longer in the streams, so they start afresh."""
+        self.alerts = self._state.alerts
+        if self.changes:
+            self.changes.forget(self._state.streams)
 
     def tick(self, now: float, run_slowly: RunSlowly) -> None:
         if abs(now - self._history_due) >= HISTORY_SECONDS:
@@ -75,7 +82,7 @@ class Monitor:
         """After a batch was applied, and before its commit."""
         streams = self._state.streams
         found = list(self.changes.detect(streams, names, observations)) if self.changes else []
-        for change in found:
+        for change in paced(found, every=256):
             if change.rule.alert and change.time >= now - LIVE_SECONDS:
                 message = (
                     f"{change.rule.detector} noticed a change" + "; the stream starts afresh" * change.rule.restart
@@ -87,5 +94,7 @@ class Monitor:
                 continue
             stream = streams.find(name)
             streams.assign(np.array([stream], np.uint32), int(streams.kind_of[stream]), now)
-            change.since.codes = np.zeros_like(change.since.codes)
-            ingest(streams, policy, Texts.of([name]), change.since, now)
+            since = change.batch.take(change.since)
+            since.codes = np.zeros_like(since.codes)
+            ingest(streams, policy, Texts.of([name]), since, now)
+            pause()

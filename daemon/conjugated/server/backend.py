@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Protocol
 
+from ..budget import Budget
 from ..config import Config
 from ..service.base import Service
 from .mailbox import Mailbox
@@ -13,6 +14,9 @@ from .standalone import Standalone
 class Backend(Protocol):
     @property
     def service(self) -> Service: ...
+
+    def now(self) -> float:
+        """The time that requests are carried out at, in Unix seconds."""
 
     @property
     def disk_bytes(self) -> int: ...
@@ -33,9 +37,9 @@ class Backend(Protocol):
         """Stores all that was taken in. `wait` lets other threads report."""
 
 
-def open_backend(config: Config, mailbox: Mailbox, resources: contextlib.ExitStack) -> Backend:
+def open_backend(config: Config, budget: Budget, mailbox: Mailbox, resources: contextlib.ExitStack) -> Backend:
     if not config.cluster.servers:
-        return Standalone(config, mailbox, resources)
+        return Standalone(config, budget, mailbox, resources)
     from ..cluster.backend import Clustered  # NATS is imported only where it is used.
 
-    return Clustered(config, mailbox.post, mailbox.workers)
+    return Clustered(config, budget, mailbox.post, mailbox.workers)

@@ -23,7 +23,7 @@ def run_embedded(data: AnyPath | None, file: AnyPath | None, client_options: dic
         config.endpoints = Endpoints(*(f"ipc://{private}/{name}" for name in ZEROMQ_SOCKETS))
         config.http.enabled, config.statsd.endpoint = False, None
         config.security, config.cluster = Security(), Cluster()
-        with Daemon(config) as daemon:
+        with Daemon(config, owns_process=False) as daemon:
             thread = threading.Thread(target=daemon.run, name="conjugated-daemon", daemon=True)
             thread.start()
             try:

@@ -1,16 +1,27 @@
 """Taking commands and pushes off their sockets, each for a bounded turn."""
 
 import contextlib
-import functools
 import itertools
 import os
 import time
+import weakref
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any
 
 import zmq
+from zmq.utils.monitor import recv_monitor_message
 
+from conjugated_client.errors import ConjugatedError
+from conjugated_client.messages import Change
+from conjugated_client.wire import Frames
+
+from ..pacing import Pacer, TooLongForInterlude
+from ..service.base import Respond
 from ..service.engine import Right
 from .access import Access
 from .backend import Backend
+from .backlog import CROWDED, Backlog
 from .mailbox import Mailbox
 from .sockets import Replier, Socket
 
@@ -22,29 +33,60 @@ PUSHES_PER_TURN = 4096
 _DONTWAIT = int(zmq.DONTWAIT)
 
 
+class Caller:
+    """Sends the reply to one request over the command socket."""
+
+    __slots__ = ("__weakref__", "_envelope", "_replier", "abandoned")
+
+    def __init__(self, replier: Replier, envelope: list[bytes]) -> None:
+        self._replier = replier
+        self._envelope = envelope
+        self.abandoned = False
+
+    def __call__(self, reply: bytes) -> None:
+        self._replier.send(self._envelope, reply)
+
+
 class Intake:
-    def __init__(self, commands: Socket, pushes: Socket, access: Access, backend: Backend, mailbox: Mailbox) -> None:
+    def __init__(
+        self, commands: Socket, pushes: Socket, access: Access, backend: Backend, mailbox: Mailbox, pacer: Pacer
+    ) -> None:
         self._commands, self._pushes, self._access = commands, pushes, access
-        self._backend, self._service, self._mail = backend, backend.service, mailbox.waiting
+        self._backend, self._service, self._mail, self._pacer = backend, backend.service, mailbox.waiting, pacer
+        engine = self._service.engine
+        self._poll_seconds = POLL_AFTER_REPLY_SECONDS if engine.config.busy_poll else 0.0
         self._watched = [(commands, int(zmq.POLLIN))]
-        self.replier = Replier(commands)
+        self.backlog = Backlog(engine.budget)
+        self.replier = Replier(commands, engine.budget.queue_bytes)
+        # ZeroMQ tells of a closed connection only by its descriptor, so waiting readers are kept by theirs.
+        self.departures = commands.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        self._readers: dict[Any, weakref.WeakSet[Caller]] = defaultdict(weakref.WeakSet)
+
+    def close(self) -> None:
+        if not self.departures.closed:
+            self._commands.disable_monitor()
+            self.departures.close(linger=0)
 
     def serve_commands(self) -> None:
+        """Takes the requests that have arrived. After an answer, it polls briefly for the next."""
         now = time.monotonic()
         turn_end, poll_end = now + TURN_SECONDS, now
-        while now < turn_end and not self._mail:
+        while now < turn_end and not self._mail and len(self.backlog) < CROWDED:
             if zmq.zmq_poll(self._watched, 0):
-                if self._serve_command():
-                    poll_end = time.monotonic() + POLL_AFTER_REPLY_SECONDS
-                else:
-                    self._backend.commit()
-            elif now < poll_end:
+                if self._take_command():
+                    poll_end = time.monotonic() + self._poll_seconds
+            elif now < poll_end and not self.backlog:
                 os.sched_yield()
             else:
                 break
             now = time.monotonic()
 
-    def _serve_command(self) -> bool:
+    def serve_in_interlude(self) -> None:
+        turn_end = time.monotonic() + TURN_SECONDS
+        while time.monotonic() < turn_end and zmq.zmq_poll(self._watched, 0):
+            self._take_command()
+
+    def _take_command(self) -> bool:
         """Gives whether it was answered at once."""
         router = self._commands
         envelope = [router.recv()]
@@ -53,9 +95,45 @@ class Intake:
             frames.append(router.recv(copy=False))
         if len(frames) > 1 and not len(frames[0]):  # REQ puts an empty frame first.
             envelope.append(frames.pop(0).bytes)
-        right, respond = self._access.right_of(frames[0]), functools.partial(self.replier.send, envelope)
+        right, caller = self._access.right_of(frames[0]), Caller(self.replier, envelope)
         header, arrays = frames[0].buffer, [frame.buffer for frame in frames[1:]] if len(frames) > 1 else []
-        return self._service.receive(header, arrays, right, respond, time.time())
+        if self.submit(envelope[0], header, arrays, right, caller):
+            return True
+        with contextlib.suppress(zmq.ZMQError):
+            self._readers[frames[0].get(zmq.SRCFD)].add(caller)
+        return False
+
+    def submit(self, peer: Hashable, header: Any, arrays: Frames, right: Right, respond: Respond) -> bool:
+        """Answers a quick read, and queues anything else. Gives whether the request was answered."""
+        service, now = self._service, self._backend.now()
+        if (job := service.accept(header, arrays, right, respond, now)) is None:
+            return True
+        if not job.operation.slow and not isinstance(job.request, Change):
+            try:
+                return service.perform(job, now)
+            except TooLongForInterlude:
+                pass
+        try:
+            self.backlog.add(peer, job)
+        except ConjugatedError as error:
+            respond(service.failure(error, job.request.id, now))
+            return True
+        return False
+
+    def work(self) -> None:
+        """Carries out queued requests for one turn."""
+        turn_end = time.monotonic() + TURN_SECONDS
+        while self.backlog and time.monotonic() < turn_end:
+            self._pacer.restart()
+            self._service.perform(self.backlog.take(), self._backend.now())
+            self._backend.commit()
+            if self._mail:
+                break
+
+    def note_departures(self) -> None:
+        while self.departures.poll(0):
+            for caller in self._readers.pop(recv_monitor_message(self.departures)["value"], ()):
+                caller.abandoned = True
 
     def serve_pushes(self) -> None:
         messages: list[bytes] = []
@@ -72,4 +150,4 @@ class Intake:
         if forbidden:
             dropped = self._service.engine.counters.pushes_dropped
             dropped.add(forbidden, time.time(), cause="the key may no longer write")
-        self._service.push(messages, time.time())
+        self._service.push(messages, self._backend.now())

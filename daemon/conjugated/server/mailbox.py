@@ -10,12 +10,17 @@ import numpy as np
 
 from conjugated_client.waker import Waker
 
+from ..service.engine import Lane
+
+# One more than the lanes of reads can use, so that alerts are judged however busy those are.
+WORKERS = sum(lane.workers for lane in Lane) + 1
+
 
 class Mailbox:
     def __init__(self) -> None:
         self.waker = Waker()
         self.waiting: deque[Callable[[], Any]] = deque()
-        self.workers = ThreadPoolExecutor(3, "conjugated-slow", functools.partial(np.seterr, all="ignore"))
+        self.workers = ThreadPoolExecutor(WORKERS, "conjugated-slow", functools.partial(np.seterr, all="ignore"))
 
     def post(self, action: Callable[[], Any]) -> None:
         """From any thread: has the daemon's own run `action`."""
@@ -31,7 +36,8 @@ class Mailbox:
     def read(self) -> None:
         self.waker.clear()
         for _ in range(len(self.waiting)):  # Only what is there now, or a busy sender could keep the sockets waiting.
-            self.waiting.popleft()()
+            if self.waiting:  # An action may have had an interlude, which reads the mail too.
+                self.waiting.popleft()()
 
     def close(self) -> None:
         self.workers.shutdown(wait=False, cancel_futures=True)

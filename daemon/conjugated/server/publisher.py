@@ -118,8 +118,8 @@ class Publisher:
             self._queued[stream] = False
             if streams.kind_of[stream]:
                 name = streams.names.texts.text(stream)
-                small = streams.row_count(stream) * streams.kind(stream).memory.cell_width * 8 <= _LARGEST_SENT_BYTES
-                update = estimate(streams.sample(name, None, now), name, 0.95) if small else None
+                small = 8 * streams.size(stream) <= _LARGEST_SENT_BYTES
+                update = estimate(streams.sample(stream, None, now), name, 0.95) if small else None
                 self._send(name.encode(), {"time": now, "stream": name, "estimate": update})
 
     def _send(self, topic: bytes, message: dict[str, Any]) -> None:

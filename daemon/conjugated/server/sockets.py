@@ -5,6 +5,7 @@ import fcntl
 import os
 import socket
 import stat
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -98,29 +99,40 @@ def claim(endpoint: str) -> Iterator[None]:
 
 
 class Replier:
-    """A peer that does not read loses replies, which it can ask for again, and costs bounded memory."""
+    """A peer that does not read loses replies, which it can ask for again, and costs bounded memory.
 
-    def __init__(self, router: Socket) -> None:
+    ZeroMQ bounds its queues by messages, not bytes, so large replies are tracked until they have left.
+    """
+
+    def __init__(self, router: Socket, most_bytes: int) -> None:
         self._router = router
-        self._unread: dict[bytes, list[tuple[Any, int]]] = {}
+        self._most_bytes = most_bytes  # Past this for all peers together, each may have only one large reply unread.
+        self._unread: dict[bytes, deque[tuple[Any, int]]] = {}
+        self._total = 0
 
     def send(self, envelope: list[bytes], reply: bytes) -> None:
         large = len(reply) > _LARGE_REPLY_BYTES
-        if large and self._unread_bytes(envelope[0]) > MOST_UNREAD_BYTES:
+        if large and not self._has_room(envelope[0]):
             return
         router = self._router
         for frame in envelope:
             send_frame(router, frame, _MORE)
-        if large:  # ZeroMQ bounds its queues by messages, not bytes.
+        if large:
             tracker = router.send(zmq.Frame(reply, copy=False, track=True), _LAST, copy=False, track=True)
-            self._unread.setdefault(envelope[0], []).append((tracker, len(reply)))
+            self._unread.setdefault(envelope[0], deque()).append((tracker, len(reply)))
+            self._total += len(reply)
         else:
             send_frame(router, reply, _LAST)
 
+    def _has_room(self, peer: bytes) -> bool:
+        if self._total > self._most_bytes:
+            self.tidy()
+        return self._unread_bytes(peer) <= (MOST_UNREAD_BYTES if self._total <= self._most_bytes else 0)
+
     def _unread_bytes(self, peer: bytes) -> int:
-        unread = self._unread.get(peer, [])
+        unread = self._unread.get(peer, deque())
         while unread and unread[0][0].done:
-            del unread[0]
+            self._total -= unread.popleft()[1]
         return sum(size for _, size in unread)
 
     def tidy(self) -> None:

@@ -1,19 +1,22 @@
 """What operations work on, and the table that lists them."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import Enum, IntEnum
 from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 from conjugated_client.messages import Request
 from conjugated_client.results import Alert
 from conjugated_client.wire import Receipt
 
+from ..budget import Budget, Reservation
 from ..config import Config
 from ..logs import Tally
 from ..monitoring.monitor import Monitor
 from ..storage.state import State
+from ..streams.clock import ClockWatch
 from ..streams.store import Streams
 from ..streams.texts import Texts
 
@@ -34,6 +37,8 @@ class Counters:
     observations: int = 0
     refused: int = 0
     repeats: int = 0
+    late: Tally = field(default_factory=lambda: Tally("data_too_late"))
+    recoveries: int = 0
     commits: int = 0
     snapshots: int = 0
     malformed: Tally = field(default_factory=lambda: Tally("malformed_request"))
@@ -43,7 +48,19 @@ class Counters:
     commit_failures: Tally = field(default_factory=lambda: Tally("commit_failed", logging.ERROR))
     internal_errors: Tally = field(default_factory=lambda: Tally("internal_error", logging.ERROR))
 
-    def count(self, receipt: Receipt) -> None:
+    @property
+    def applied(self) -> tuple[int, int, int]:
+        """Those that go back with the state."""
+        return self.observations, self.refused, self.late.total
+
+    @applied.setter
+    def applied(self, counts: tuple[int, int, int]) -> None:
+        self.observations, self.refused, self.late.total = counts
+
+    def count(self, receipt: Receipt, now: float, example: Callable[[], dict[str, Any]] = dict) -> None:
+        """`example` describes an observation that came too late, for the log."""
+        if receipt.late:
+            self.late.add(receipt.late, now, **example())
         self.observations += receipt.accepted
         self.refused += sum(len(group.positions) for group in receipt.refused)
 
@@ -57,16 +74,24 @@ class Listing(NamedTuple):
     time: float
 
 
-Backups = dict[str, tuple[list[bytes], float]]  # Each one's pieces, and when one was last fetched.
+class BackupCopy(NamedTuple):
+    pieces: list[bytes]
+    fetched: float  # When a piece last was.
+    reservation: Reservation
+
+
+Backups = dict[str, BackupCopy]
 
 
 class Engine:
     """One thread owns it, and time reaches it as an argument."""
 
-    def __init__(self, config: Config, state: State, now: float) -> None:
+    def __init__(self, config: Config, state: State, now: float, budget: Budget | None = None) -> None:
         self.config, self.policy, self.state = config, config.policy, state
+        self.budget = budget or Budget()
+        self.clock = ClockWatch(now)
         self.started = now
-        self.expiry_due = now
+        self.expired_at = -math.inf
         self.counters = Counters()
         self.storage_failure: str | None = None
         self.about: Callable[[], dict[str, Any]] = dict  # What the process around it adds to `status`.
@@ -89,20 +114,37 @@ class Later(NamedTuple):
 Handler = TypeVar("Handler", bound=Callable[[Engine, Any, float], Any])
 
 
+class Lane(Enum):
+    """Which workers compute a read's `Later`."""
+
+    ESTIMATES = "estimates"  # Of one stream or a few.
+    BULK = "bulk"
+    METRICS = "metrics"
+
+    @property
+    def workers(self) -> int:
+        return {Lane.ESTIMATES: 2, Lane.BULK: 3, Lane.METRICS: 1}[self]
+
+
 class Operation(NamedTuple):
     handle: Callable[[Engine, Any, float], Any]
     right: Right
     slow: bool
+    lane: Lane
 
 
 OPERATIONS: dict[type[Request], Operation] = {}
 
 
-def operation(right: Right, slow: bool = False) -> Callable[[Handler], Handler]:
-    """Enters a handler in the table, under the type of its `request`. A slow one returns `Later`."""
+def operation(right: Right, slow: bool = False, lane: Lane = Lane.ESTIMATES) -> Callable[[Handler], Handler]:
+    """Enters a handler in the table, under the type of its `request`.
+
+    A slow read waits its turn behind changes. Any other read is answered as it arrives, even in the middle of a
+    change, so it must change nothing itself.
+    """
 
     def enter(handler: Handler) -> Handler:
-        OPERATIONS[get_type_hints(handler)["request"]] = Operation(handler, right, slow)
+        OPERATIONS[get_type_hints(handler)["request"]] = Operation(handler, right, slow, lane)
         return handler
 
     return enter

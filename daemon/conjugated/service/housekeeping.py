@@ -12,6 +12,7 @@ from ..logs import log
 from ..models.coding import groups
 from ..models.compiled import Codes
 from ..monitoring.monitor import RunSlowly
+from ..streams.clock import follow_clock
 from ..streams.store import Streams
 from .engine import Backups, Engine
 
@@ -21,16 +22,20 @@ LISTING_SECONDS = 600.0
 GRACE_SECONDS = 300.0
 
 
-def unexpired(backups: Backups, now: float) -> Backups:
-    return {copy: held for copy, held in backups.items() if now < held[1] + BACKUP_SECONDS}
+def forget_backups(backups: Backups, now: float) -> None:
+    """Those that nobody has come back for."""
+    for name in [name for name, copy in backups.items() if abs(now - copy.fetched) > BACKUP_SECONDS]:
+        backups.pop(name).reservation.release()
 
 
 def keep_house(engine: Engine, now: float, run_slowly: RunSlowly) -> None:
-    engine.backups = unexpired(engine.backups, now)
-    engine.listings = {key: listing for key, listing in engine.listings.items() if now < listing.time + LISTING_SECONDS}
+    forget_backups(engine.backups, now)
+    engine.listings = {key: listing for key, listing in engine.listings.items() if now - listing.time < LISTING_SECONDS}
     if engine.storage_failure:
         return
-    if now >= engine.expiry_due:
+    follow_clock(engine.streams, now, engine.clock.seconds_behind(engine.streams, now))
+    # The scan takes a few nanoseconds a stream, so larger daemons do it less often.
+    if abs(now - engine.expired_at) >= min(engine.streams.touched.size, engine.streams.names.end) / 100_000:
         _expire(engine, now)
     engine.monitor.tick(now, run_slowly)
 
@@ -46,9 +51,9 @@ def idle_streams(streams: Streams, now: float, uptime: float) -> Codes:
 
 def _expire(engine: Engine, now: float) -> None:
     streams = engine.streams
-    # The scan takes a few nanoseconds a stream, so larger daemons do it less often.
-    engine.expiry_due = now + min(streams.touched.size, streams.names.end) / 100_000
-    idle = idle_streams(streams, now, now - engine.started)
+    engine.expired_at = now
+    # After a leap of the clock, as after a start, streams only seem to have been idle.
+    idle = idle_streams(streams, now, now - max(engine.started, streams.clock_leapt_at))
     if idle.size:
         log(logging.INFO, "streams_expired", streams=idle.size, example=streams.names.texts.text(idle[0]))
         streams.assign(idle, 0, now)

@@ -13,9 +13,9 @@ import msgspec
 
 from conjugated_client.errors import ConjugatedError
 
-from .state import State
+from .state import Pieces, State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "conjugated.db"
 _APPLICATION_ID = int.from_bytes(b"Conj")
 _SCHEMA = f"""
@@ -101,18 +101,19 @@ def _check_format(database: sqlite3.Connection, path: Path) -> None:
     if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise sqlite3.DatabaseError("it is empty, or no data file of conjugated's")
     (version,) = database.execute("PRAGMA user_version").fetchone()
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise StorageError(
-            f"{path} has format version {version}, from a newer release; this one reads version {FORMAT_VERSION}"
+            f"{path} has format version {version}, from a newer release; this one reads up to {FORMAT_VERSION}"
         )
     (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
     if verdict != "ok":
         raise sqlite3.DatabaseError(" ".join(verdict.split()))
 
 
-def _checked_pieces(database: sqlite3.Connection) -> Iterator[tuple[bytes, bool]]:
+def _checked_pieces(database: sqlite3.Connection, end: int = 1 << 62) -> Pieces:
     running = 0
-    for position, in_snapshot, checksum, piece in database.execute("SELECT * FROM pieces ORDER BY position"):
+    rows = database.execute("SELECT * FROM pieces WHERE position < ? ORDER BY position", [end])
+    for position, in_snapshot, checksum, piece in rows:
         running = zlib.crc32(piece, running) if isinstance(piece, bytes) else -1
         if running != checksum:
             raise sqlite3.DatabaseError(f"piece {position} does not match its checksum")
@@ -161,6 +162,9 @@ class Journal:
                 PRAGMA journal_size_limit = {16 << 20};
                 """
             )
+            # Records of earlier formats stay readable as they are. The number keeps earlier releases from the new ones.
+            if self._database.execute("PRAGMA user_version").fetchone()[0] != FORMAT_VERSION:
+                self._database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             # A killed daemon's last commit may be readable and not yet synced. Repeats are acknowledged
             # on the strength of it, so it must reach the disk first.
             with contextlib.suppress(FileNotFoundError), open(f"{self.path}-wal", "rb") as log:
@@ -193,6 +197,11 @@ class Journal:
                 os.pwrite(self._mark, end[0].to_bytes(8), 0)
         if snapshot:
             self._shrink(database)
+
+    def read_back(self) -> Pieces:
+        """All that `write` has reported written. No write may be under way."""
+        assert self._database is not None
+        return _checked_pieces(self._database, self._end[0])
 
     def _shrink(self, database: sqlite3.Connection) -> None:
         """Free pages serve the next journal; only what deleted streams left is given back."""

@@ -32,14 +32,14 @@ class _Line(Summary):
     stream: str
 
 
-def write_portable(path: Path, contents: Contents) -> int:
+def write_portable(path: Path, contents: Contents, now: float) -> int:
     """Gives the number of streams."""
     encode, streams = msgspec.json.Encoder().encode, 0
     with whole_file(path) as draft, draft.open("wb") as file:
         file.write(encode(_Heading("conjugated", 1, contents.configured)) + b"\n")
         for parcel in contents.parcels:
             settings = msgspec.Raw(encode(parcel.kind.settings))
-            for name, parts in zip(parcel.names.tolist(), parts_of(parcel), strict=True):
+            for name, parts in zip(parcel.names.tolist(), parts_of(parcel, now), strict=True):
                 file.write(encode({"stream": name, "settings": settings, "parts": parts}) + b"\n")
             streams += parcel.names.size
     return streams

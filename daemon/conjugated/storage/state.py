@@ -1,14 +1,18 @@
 """Everything that outlives the process, and how it becomes commits and comes back from them."""
 
-import functools
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 
-from ..streams.parcels import compacted
+from conjugated_client.results import Alert
+
+from ..pacing import aside
+from ..streams import journaling
+from ..streams.installing import compacted
 from ..streams.records import StreamRecord
-from ..streams.store import RECORD_BYTES, Streams
+from ..streams.store import Streams
 from .alerts import Alerts, Happen
 from .producers import ProducerRecord, Producers
 
@@ -19,6 +23,7 @@ SMALLEST_JOURNAL_BYTES = 8 << 20
 SMALLEST_RECORD_BYTES = 4096
 
 AnyRecord = StreamRecord | ProducerRecord | Happen
+Pieces = Iterable[tuple[bytes, bool]]  # Each with whether it belongs to the snapshot.
 _decode = msgspec.msgpack.Decoder(list[AnyRecord]).decode
 
 
@@ -32,32 +37,41 @@ def _cost(records: Iterable[AnyRecord]) -> int:
     )
 
 
+def in_pieces(records: Iterable[AnyRecord]) -> Iterator[bytes]:
+    """Encodes records a few megabytes at a time. There is always a piece, so every commit moves the journal's end."""
+    piece: list[AnyRecord] = []
+    size = 0
+    for record in records:
+        if size >= journaling.RECORD_BYTES // 2:
+            yield msgspec.msgpack.encode(piece)
+            piece, size = [], 0
+        piece.append(record)
+        size += _size(record) + 100
+    yield msgspec.msgpack.encode(piece)
+
+
 class Commit(NamedTuple):
     """Records from one instant. A snapshot holds the whole state, and replaces all that came before."""
 
     records: list[AnyRecord]
     snapshot: bool
+    events: list[Alert]  # Those that it stores for the first time.
 
     def pieces(self) -> Iterator[bytes]:
-        """At least one, so that every commit moves the journal's end."""
-        if not self.records:
-            yield msgspec.msgpack.encode([])
-        start = size = 0
-        for end, record in enumerate(self.records, 1):
-            size += _size(record) + 100
-            if size >= RECORD_BYTES // 2 or end == len(self.records):
-                yield msgspec.msgpack.encode(self.records[start:end])
-                start, size = end, 0
+        return in_pieces(self.records)
 
 
 class State:
-    def __init__(self, pieces: Iterable[tuple[bytes, bool]] = ()) -> None:
-        """Replays stored pieces, each with whether it belongs to the snapshot."""
+    def __init__(self, pieces: Pieces = ()) -> None:
+        self.no_snapshot_before = -math.inf
+        self.load(pieces)
+
+    def load(self, pieces: Pieces) -> None:
+        """Forgets everything, and replays stored pieces."""
         self.streams = Streams()
         self.producers = Producers()
         self.alerts = Alerts()
         self._snapshot_cost = self._journal_cost = 0
-        self._copy_streams: Callable[[], list[StreamRecord]] | None = None  # While a snapshot is being prepared.
         for piece, in_snapshot in pieces:
             records = _decode(piece)
             for record in records:
@@ -66,52 +80,69 @@ class State:
                 elif isinstance(record, Happen):
                     self.alerts.replay(record)
                 else:
-                    self.streams.replay(record)
+                    journaling.replay(self.streams, record)
             self._snapshot_cost += _cost(records) * in_snapshot
             self._journal_cost += _cost(records) * (not in_snapshot)
 
     @property
+    def edits(self) -> int:
+        """Between two commits, this grows before anything that a request can change is changed."""
+        return self.streams.edits + len(self.producers.records)
+
+    @property
     def has_changes(self) -> bool:
-        return self.streams.has_changes or bool(self.producers.records or self.alerts.records or self._copy_streams)
+        return self.streams.has_changes or bool(self.producers.records or self.alerts.records)
 
     @property
     def _wasteful(self) -> bool:
-        garbage = self.streams.garbage_bytes
-        return garbage > 1 << 20 and garbage > self.streams.held_bytes // 2
+        streams = self.streams
+        return streams.garbage_bytes > max(min(streams.live_bytes, streams.ceiling_bytes / 8), 1 << 20)
+
+    def _compact(self, now: float) -> None:
+        old = self.streams
+        self.streams = aside(2 * old.held_work, lambda: compacted(old, now))
+        old.free_tables()
 
     def discard_changes(self, now: float) -> None:
         """In place of a commit, where the changes came from a log that holds them already."""
         if self._wasteful:
-            self.streams = compacted(self.streams, now)
-        self.streams.forget_changes()
+            self._compact(now)
+        journaling.forget_changes(self.streams)
         self.producers.records, self.alerts.records = [], []
 
-    def prepare_snapshot(self, now: float) -> Callable[[], object] | None:
-        """If the next commit should be a snapshot, gives its slow part, which may run on another thread meanwhile."""
-        if self._copy_streams is not None or not self.has_changes:
-            return None
+    def snapshot_is_due(self, now: float) -> bool:
         # While streams are being added, the journal is little more than the state, and a snapshot would not shorten it.
-        budget = max(JOURNAL_RATIO * max(self._snapshot_cost, self.streams.held_bytes // 2), SMALLEST_JOURNAL_BYTES)
-        if self._journal_cost <= budget and not self._wasteful:
-            return None
-        self.streams = compacted(self.streams, now) if self._wasteful else self.streams
-        self._copy_streams = functools.cache(self.streams.snapshot(now))
-        self.streams.forget_changes()
-        return self._copy_streams
+        budget = max(JOURNAL_RATIO * max(self._snapshot_cost, self.streams.live_bytes // 2), SMALLEST_JOURNAL_BYTES)
+        return now >= self.no_snapshot_before and (self._journal_cost > budget or self._wasteful)
 
     def take_commit(self, now: float) -> Commit:
-        self.prepare_snapshot(now)
-        if self._copy_streams is None:
-            commit = Commit([*self.streams.take_records(), *self.producers.records, *self.alerts.records], False)
-            self._journal_cost += _cost(commit.records)
+        is_snapshot = self.snapshot_is_due(now)
+        records: list[AnyRecord]
+        if is_snapshot:
+            if self._wasteful:
+                self._compact(now)
+            journaling.forget_changes(self.streams)
+            records = aside(self._snapshot_work, lambda: [*self._snapshot_without_alerts(now)])
+            records += self.alerts.snapshot()
+            self._snapshot_cost, self._journal_cost = _cost(records), 0
         else:
-            commit = self._snapshot_with([*self._copy_streams(), *self.streams.take_records()])
-            self._copy_streams, self._snapshot_cost, self._journal_cost = None, _cost(commit.records), 0
+            records = [*journaling.take_records(self.streams), *self.producers.records, *self.alerts.records]
+            self._journal_cost += _cost(records)
+        events = [record.event for record in self.alerts.records]
         self.producers.records, self.alerts.records = [], []
-        return commit
+        return Commit(records, is_snapshot, events)
 
-    def snapshot(self, now: float) -> Commit:
-        return self._snapshot_with(self.streams.snapshot(now)())
+    def snapshot(self, now: float) -> list[bytes]:
+        """The whole state, as the pieces of a data file."""
+        alerts = list(self.alerts.snapshot())
+        records = (record for part in (self._snapshot_without_alerts(now), alerts) for record in part)
+        return aside(self._snapshot_work, lambda: list(in_pieces(records)))
 
-    def _snapshot_with(self, of_streams: list[StreamRecord]) -> Commit:
-        return Commit([*of_streams, *self.producers.snapshot(), *self.alerts.snapshot()], snapshot=True)
+    @property
+    def _snapshot_work(self) -> int:
+        return self.streams.held_work + 2000 * len(self.producers)
+
+    def _snapshot_without_alerts(self, now: float) -> Iterator[AnyRecord]:
+        """Alerts are left to the daemon's own thread, since their events can come in while this runs beside it."""
+        yield from journaling.snapshot(self.streams, now)
+        yield from self.producers.snapshot()

@@ -13,6 +13,7 @@ from conjugated_client.wire import Joined
 from ..models.coding import sequence
 from ..models.compiled import Codes
 from ..models.observations import BOOLEAN, FLOAT, INTEGER, OBJECT, Observations, Verdicts
+from ..pacing import aside
 from .texts import Texts
 
 _KIND_OF_DTYPE = {"f": FLOAT, "i": INTEGER, "u": INTEGER, "b": BOOLEAN}
@@ -21,6 +22,13 @@ _EARLIEST_TIME = -1e11
 
 def read_batch(batch: ObserveMany, now: float) -> tuple[Texts, Observations]:
     """Raises if the columns do not fit together; a bad item only refuses its own observation."""
+    columns = batch.stream, batch.values, batch.codes, batch.weight, batch.at, batch.trials, batch.exposure
+    # An item of a list takes about as long as copying 100 bytes.
+    size = sum(len(column) * (100 if type(column) is list else 1) for column in columns if hasattr(column, "__len__"))
+    return aside(size // 2, lambda: _read_batch(batch, now))
+
+
+def _read_batch(batch: ObserveMany, now: float) -> tuple[Texts, Observations]:
     values, kinds, objects = _values(batch.values, batch.labels)
     size = len(values)
     names = _names(batch.stream)
@@ -102,7 +110,9 @@ def _values(given: Any, labels: list[Any] | None) -> tuple[NDArray[Any], Any, li
     if (size := len(given) if isinstance(given, list) else given.size) > limits.BATCH_VALUES:
         raise OverLimit(f"the batch has {size} values; the limit is {limits.BATCH_VALUES}")
     if labels is not None:
-        return _indices(given, "with labels, values", len(given), len(labels)), OBJECT, labels
+        codes = _indices(given, "with labels, values", len(given), len(labels))
+        _check_expansion(codes, labels)
+        return codes, OBJECT, labels
     if isinstance(given, np.ndarray):
         kind = _KIND_OF_DTYPE[given.dtype.kind]
         return np.asarray(given, np.float64) if kind == FLOAT else given, kind, []
@@ -113,6 +123,14 @@ def _values(given: Any, labels: list[Any] | None) -> tuple[NDArray[Any], Any, li
         texts = {text: code for code, text in enumerate(dict.fromkeys(given))}
         return np.fromiter(map(texts.__getitem__, given), np.uint32, len(given)), OBJECT, list(texts)
     return _mixed_values(given)
+
+
+def _check_expansion(codes: NDArray[Any], labels: list[Any]) -> None:
+    """A list or a map among the labels is sent once, but is worked through for every value that points at it."""
+    if not {list, dict}.isdisjoint(map(type, labels)):
+        lengths = np.array([len(label) if type(label) in (list, dict) else 1 for label in labels])
+        if (size := lengths.take(codes).sum()) > limits.BATCH_VALUES:
+            raise OverLimit(f"the batch's lists and maps hold {size} values; the limit is {limits.BATCH_VALUES}")
 
 
 def _mixed_values(given: list[Any]) -> tuple[NDArray[Any], Any, list[Any]]:

@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from ..pacing import aside
+
 Column = TypeVar("Column", bound=NDArray[Any])
 _SMALLEST_MAPPED_BYTES = 1 << 19
 
@@ -16,7 +18,10 @@ def zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     if size < _SMALLEST_MAPPED_BYTES:
         return np.zeros(shape, dtype)
     # No huge pages: look-ups prefetch anyway, and in a virtual machine the first touch of one can take 5 ms.
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    try:
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except OSError as error:
+        raise MemoryError(f"cannot map {size} bytes: {error.strerror}") from None
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
@@ -27,7 +32,7 @@ def grown(column: Column, used: int, needed: int) -> Column:
     # Unused rows of a mapped array cost nothing, so long strides spare most of the copying.
     stride = 8 if _SMALLEST_MAPPED_BYTES <= column.nbytes < 1 << 26 else 2
     larger = zeros((max(needed, stride * len(column)), *column.shape[1:]), column.dtype)
-    larger[:used] = column[:used]
+    aside(column[:used].nbytes, lambda: np.copyto(larger[:used], column[:used]))
     return cast(Column, larger)
 
 

@@ -1,22 +1,41 @@
 """Taking observations back. All the work is done on copies, so a refusal changes nothing."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from conjugated_client.errors import Refused, brief, refusal
+from conjugated_client.limits import SECONDS_AHEAD
 from conjugated_client.messages import ObserveMany
 
 from ..models import AnyModel
 from ..models.coding import sequence
-from ..models.compiled import Rows
+from ..models.compiled import Codes, Rows
 from ..models.observations import Encoded, Observations
+from ..models.statistic import COUNT, IMPOSSIBLE, Imprecise
+from ..pacing import aside, paced
 from .batch import read_batch
+from .children import first_seen, pairs_of
 from .ingest import fold, screen
-from .kinds import Kind
+from .memory import TIME, HalfLife, Window
+from .names import NameIndex
 from .rules import Policy
 from .store import Streams
+from .table import TEXT_BYTES, Table
 from .texts import Texts
+from .windows import window_ends
 
 Screened = tuple[Observations, Encoded]
+
+
+class _Affected(NamedTuple):
+    """Copies of the rows that a correction touches. Each has its label, and its row in the table or 0."""
+
+    labels: Texts
+    label_codes: Codes
+    rows: Codes
+    cells: Rows
+    codes: list[Codes]  # For each batch, which of these each of its items goes to.
 
 
 def screen_all(model: AnyModel, batch: ObserveMany, now: float) -> Screened:
@@ -24,7 +43,8 @@ def screen_all(model: AnyModel, batch: ObserveMany, now: float) -> Screened:
     _, observations = read_batch(batch, now)
     screened = screen(model, observations)
     for reason, positions in observations.verdicts.grouped():
-        value = np.asarray(batch.values, object)[positions[0]]
+        value = batch.values[positions[0]]
+        value = value.tolist() if isinstance(batch.values, np.ndarray) else value
         raise refusal(batch.stream, value if batch.labels is None else batch.labels[value], reason)
     return screened
 
@@ -32,43 +52,113 @@ def screen_all(model: AnyModel, batch: ObserveMany, now: float) -> Screened:
 def correct(streams: Streams, policy: Policy, old: ObserveMany, new: ObserveMany | None, now: float) -> None:
     """Takes back the `old` observations of one stream, and takes in the `new`."""
     name, stream = old.stream, streams.find(old.stream)
-    kind = streams.kind(stream)
+    kind, table = streams.kind(stream), streams.table(stream)
     kind.require_mergeable("observations back")
     if kind.memory.forgets and old.at is None:
         raise Refused(f"stream {brief(name)} forgets, so it needs at=, the time of the observation")
     if isinstance(old.values, list | np.ndarray) and not len(old.values):
         return
-    leaving, joining = (batch and screen_all(kind.model, batch, now) for batch in (old, new))
-    assert leaving
-    labels = list(dict.fromkeys(label for part in (leaving, joining) if part for label in part[1].labels or [""]))
+    batches = [old] if new is None else [old, new]
+    size = len(old.values) * (kind.model.statistic.nanoseconds + 50) if hasattr(old.values, "__len__") else 0
 
-    held_rows, held_labels = streams.read(stream)
-    held = dict(zip(held_labels, range(len(held_rows)), strict=False)) if kind.model.labelled else {"": 0}
-    rows, summaries = np.zeros((2, len(labels) + 1, kind.memory.row_width))  # Row 0 is spare, as in a table.
-    for row, label in enumerate(labels, 1):
-        if label in held:
-            rows[row] = held_rows[held[label]]
-    _fold_into(kind, summaries, labels, leaving)
-    if joining:  # First, so that the data is never thinner than before or after.
-        _fold_into(kind, rows, labels, joining)
-    try:
-        for row, summary in zip(rows[1:], summaries[1:], strict=True):
-            kind.memory.subtract(row, summary)
-    except Refused as error:
-        raise refusal(
-            name, old.values[0] if len(old.values) == 1 else old.values, f"cannot give this back: {error}"
-        ) from None
+    def work_on_copies() -> _Affected | None:
+        screened = [_still_kept(streams, stream, screen_all(kind.model, batch, now), now) for batch in batches]
+        if not len(screened[0][0]):
+            return None
+        affected = _copy_rows(streams, stream, screened)
+        try:
+            _correct_copies(table, affected, screened, now)
+        except Refused as error:
+            value = old.values[0] if len(old.values) == 1 else old.values[:20]
+            raise refusal(name, value, f"cannot give this back: {error}") from None
+        return affected
 
-    policy.check_labels(name, len(held.keys() | labels))
-    table, owners = streams.table(stream), np.full(len(labels), stream, np.uint32)
-    places = streams.locate(table, owners, Texts.of(labels), sequence(len(labels)))
-    table.rows[places] = rows[1:]
-    streams.mark(table, places, owners, now)
+    if affected := aside(size, work_on_copies):
+        _write_back(streams, policy, name, affected, now)
 
 
-def _fold_into(kind: Kind, rows: Rows, labels: list[str], screened: Screened) -> None:
+def _still_kept(streams: Streams, stream: int, screened: Screened, now: float) -> Screened:
+    """What has left a window needs no correction."""
     observations, encoded = screened
-    row_of = {label: row for row, label in enumerate(labels, 1)}
-    targets = np.array([row_of[label] for label in encoded.labels or [""]], np.uint32)
-    codes = observations.codes if encoded.labels is None else encoded.values
-    fold(kind, rows, targets, codes, observations, encoded)
+    table = streams.table(stream)
+    if not isinstance(window := table.kind.memory, Window):
+        return screened
+    end = window_ends(streams, table, np.array([stream], np.uint32), now)
+    kept = np.flatnonzero(~window.has_left(np.broadcast_to(observations.times, len(observations)), end))
+    return observations.take(kept), encoded.take(kept)
+
+
+def _copy_rows(streams: Streams, stream: int, screened: list[Screened]) -> _Affected:
+    table, index = streams.table(stream), NameIndex()
+    each_label, each_time = [], []
+    for observations, encoded in screened:
+        numbers = index.add(Texts.of(encoded.labels or [""]))
+        each_label.append(numbers.take(encoded.values if encoded.labels else np.zeros(len(observations), np.uint32)))
+        each_time.append(np.broadcast_to(observations.times, len(observations)))
+    label_codes, times = np.concatenate(each_label), np.concatenate(each_time)
+    window = table.kind.memory
+    panes = window.keys(times) if isinstance(window, Window) else np.zeros_like(label_codes)
+    firsts, codes = first_seen(pairs_of(label_codes, panes))
+    label_codes, times = label_codes[firsts], times[firsts]
+    series = streams.find_series(table, np.full(firsts.size, stream, np.uint32), index.texts, label_codes)
+    rows = streams.find_rows(table, series, times)
+    cells = table.rows.take(rows, axis=0)
+    if table.by_pane:
+        cells[rows == 0, TIME] = times[rows == 0]
+    return _Affected(index.texts, label_codes, rows, cells, np.split(codes, [len(each_label[0])]))
+
+
+def _correct_copies(table: Table, affected: _Affected, screened: list[Screened], now: float) -> None:
+    kind, cells, everyone = table.kind, affected.cells, sequence(len(affected.cells))
+    if isinstance(kind.memory, HalfLife):
+        # A time that lay ahead was counted as of its arrival, so it can be later than its cell's.
+        held_until = np.where(cells[:, COUNT] > 0, cells[:, TIME], -np.inf).take(affected.codes[0])
+        times = screened[0][0].times
+        if (times > held_until + SECONDS_AHEAD).any():
+            raise Refused(IMPOSSIBLE)
+        for observations, _ in screened:
+            observations.times = np.minimum(times, held_until if len(screened) == 1 else held_until.max())
+    summaries = np.zeros_like(cells)
+    fold(kind, summaries, everyone, affected.codes[0], *screened[0], now)
+    if len(screened) > 1:  # First, so that the data is never thinner than before or after.
+        fold(kind, cells, everyone, affected.codes[1], *screened[1], now)
+    if isinstance(kind.memory, HalfLife):
+        summaries = kind.memory.decayed(summaries, cells[:, TIME])
+    _subtract(table, affected, summaries)
+
+
+def _subtract(table: Table, affected: _Affected, summaries: Rows) -> None:
+    statistic = table.kind.model.statistic
+    cells, leaving = affected.cells[:, : statistic.width], summaries[:, : statistic.width]
+    nothing, is_doubtful = np.zeros(statistic.width), np.zeros(len(cells), bool)
+    for position in paced(np.flatnonzero(leaving[:, COUNT]).tolist(), every=64):
+        try:
+            cells[position] = statistic.subtract(cells[position], leaving[position], nothing)
+        except Imprecise:
+            if not table.by_pane:
+                raise
+            is_doubtful[position] = True
+    # A pane that loses its own digits may still be exact enough beside the rest of its window.
+    for position in paced(np.flatnonzero(is_doubtful).tolist(), every=8):
+        rows, _ = table.rows_of(table.series_at(affected.rows[position : position + 1]))
+        corrected = ~is_doubtful & (affected.label_codes == affected.label_codes[position])
+        others = np.concatenate([table.rows[rows[~np.isin(rows, affected.rows)]], affected.cells[corrected]])
+        merged = np.zeros((1, others.shape[1]))
+        statistic.merge(merged, np.zeros(len(others), np.uint32), others)
+        cells[position] = statistic.subtract(cells[position], leaving[position], merged[0, : statistic.width])
+
+
+def _write_back(streams: Streams, policy: Policy, name: str, affected: _Affected, now: float) -> None:
+    stream = streams.find(name)
+    table, owners = streams.table(stream), np.full(affected.rows.size, stream, np.uint32)
+    # A label that was taken back whole is freed. A pane stays, since it tells how far its window has come.
+    emptied = (affected.cells[:, COUNT] == 0) & bool(table.by_label and not table.by_pane)
+    is_new = streams.find_series(table, owners, affected.labels, affected.label_codes) == 0
+    if is_new.any():
+        held = int(table.series_counts(streams.slot_of[stream : stream + 1])[0])
+        policy.check_labels(name, held + int(is_new.sum()) - int(emptied.sum()))
+    label_bytes = affected.labels.lengths()[affected.label_codes[is_new]] + 1 + TEXT_BYTES + table.label_bytes
+    streams.check_room(name, int(label_bytes.sum()) + int((affected.rows == 0).sum()) * table.pane_bytes, False)
+    rows = streams.write(table, owners, affected.labels, affected.label_codes, affected.cells)
+    streams.mark(table, rows, owners[:1], now)
+    streams.drop(table, rows[emptied])

@@ -1,22 +1,37 @@
-"""The path of an observation: find its stream, check it, and fold it into its row."""
+"""The path of an observation: find its stream, check it, find its row, and fold it in."""
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..models import AnyModel
-from ..models.coding import compress, distinct, groups, sequence
-from ..models.compiled import ABSENT, Codes
+from ..models.coding import compress, distinct, groups
+from ..models.compiled import ABSENT, Cells, Codes
 from ..models.observations import Encoded, Observations
+from ..pacing import pause
 from .kinds import Kind
 from .newcomers import choose_kinds
+from .placing import Placement
 from .rules import Policy
 from .store import News, Streams
 from .table import Table
 from .texts import Texts
 
 LIVE_SECONDS = 300.0  # Older data is backfill.
+# A step of a large batch has at most this many values and names, which bounds its time and its working memory.
+STEP_VALUES, STEP_NAMES = 1 << 19, 1 << 15
+_STEP_NANOSECONDS = 4_000_000
+
+
+def in_steps(names: Texts, observations: Observations) -> Iterator[tuple[Texts, Observations]]:
+    """A batch as several smaller ones, if it is large, with a pause between them."""
+    if names.size <= STEP_NAMES:
+        yield from ((names, part) for part in observations.in_parts(STEP_VALUES))
+        return
+    for part in observations.in_parts(STEP_NAMES):
+        used, codes = compress(part.codes, names.size)
+        yield names.take(used), replace(part, codes=codes)
 
 
 def ingest(streams: Streams, policy: Policy, names: Texts, observations: Observations, now: float) -> None:
@@ -32,33 +47,64 @@ def ingest(streams: Streams, policy: Policy, names: Texts, observations: Observa
         choose_kinds(streams, policy, names, np.flatnonzero(np.isin(tables, waiting)), kinds, observations)
         tables = streams.table_of_kind.take(kinds)
 
-    parts = [(int(tables[0]), observations)]
-    if tables.min() != tables.max():
-        parts = [(table, observations.take(chosen)) for table, chosen in groups(tables.take(observations.codes))]
-    for number, part in parts:
-        if not number:
-            continue
-        table = streams.tables[number]
-        part, encoded = screen(table.kind.model, part)
-        if not len(part):
-            continue
-        used, codes = compress(part.codes, names.size)
-        owners = numbers.take(used)
-        if waiting:  # Only now, so that a refused observation creates nothing.
-            new = np.flatnonzero(streams.kind_of[owners] != kinds[used])
-            owners[new] = streams.number(names.take(used[new]))
-            for kind, members in groups(kinds[used[new]]):
-                streams.assign(distinct(owners[new[members]]), kind, now)
-        if encoded.labels is None:
-            rows = streams.first_row.take(owners)
-        else:
-            rows, owners, codes, part, encoded = _label_rows(streams, policy, table, owners, codes, part, encoded, now)
-        if rows.size:
-            fold(table.kind, table.rows, rows, codes, part, encoded)
-            streams.mark(table, rows, owners, now)
-            if policy.has_alerts:
-                live = part.times >= now - LIVE_SECONDS
-                streams.flag(owners if np.all(live) else owners.take(codes[np.flatnonzero(live)]), News.LIVE)
+    for table, alike in _by_table(streams, tables, observations):
+        # Vectors are widened when they are checked, whatever was sent in their place.
+        for part in alike.in_parts(STEP_VALUES // table.kind.model.statistic.dimension):
+            part, encoded = screen(table.kind.model, part)
+            if not len(part):
+                continue
+            used, codes = compress(part.codes, names.size)
+            owners = numbers.take(used)
+            if waiting:  # Only now, so that a refused observation creates nothing.
+                owners = _create(streams, names.take(used), kinds.take(used), now)
+            _apply_in_steps(Placement(streams, table, part, encoded, owners, codes), policy, now)
+
+
+def _by_table(streams: Streams, tables: Codes, observations: Observations) -> Iterator[tuple[Table, Observations]]:
+    """`tables` has a number for each name, which is 0 where its stream cannot be created."""
+    if tables.min() == tables.max():
+        if tables[0]:
+            yield streams.tables[int(tables[0])], observations
+        return
+    for number, chosen in groups(tables.take(observations.codes)):
+        if number:
+            yield streams.tables[number], observations.take(chosen)
+            pause()
+
+
+def _create(streams: Streams, names: Texts, kinds: Codes, now: float) -> Codes:
+    """The streams of these names, after making those that are not yet of their kind."""
+    owners = streams.names.find(names)
+    new = np.flatnonzero(streams.kind_of[owners] != kinds)
+    owners[new] = streams.number(names.take(new.astype(np.uint32)))
+    for kind, members in groups(kinds[new]):
+        streams.assign(distinct(owners[new[members]]), kind, now)
+        pause()
+    return owners
+
+
+def _apply_in_steps(whole: Placement, policy: Policy, now: float) -> None:
+    """Matrices and filters take microseconds for each observation, so even a small batch of them needs pauses."""
+    step = max(_STEP_NANOSECONDS // whole.table.kind.model.statistic.nanoseconds, 1)
+    if len(whole.observations) <= step or whole.table.by_label:
+        _apply(whole, policy, now)
+        return
+    for start in range(0, len(whole.observations), step):
+        _apply(whole.part(np.arange(start, min(start + step, len(whole.observations)))), policy, now)
+        pause()
+
+
+def _apply(placement: Placement, policy: Policy, now: float) -> None:
+    streams, table = placement.streams, placement.table
+    owners = placement.owners
+    if policy.has_alerts:
+        live = placement.observations.times >= now - LIVE_SECONDS
+        live_owners = owners if np.all(live) else owners.take(placement.codes[np.flatnonzero(live)])
+        streams.flag(live_owners, News.LIVE)
+    rows = placement.locate(policy.most_labels, now)
+    streams.mark(table, rows, owners, now)
+    if rows.size:
+        fold(table.kind, table.rows, rows, placement.codes, placement.observations, placement.encoded, now)
 
 
 def screen(model: AnyModel, observations: Observations) -> tuple[Observations, Encoded]:
@@ -73,41 +119,10 @@ def screen(model: AnyModel, observations: Observations) -> tuple[Observations, E
     return (observations, encoded) if accepted is None else (observations.take(accepted), encoded.take(accepted))
 
 
-def fold(kind: Kind, table: NDArray[Any], rows: Codes, codes: Codes, part: Observations, encoded: Encoded) -> None:
-    """Takes observation i into `table[rows[codes[i]]]`."""
-    cells = kind.memory.cells(table)
-    targets, codes, weights = kind.memory.admit(cells, rows, codes, part.times)
+def fold(kind: Kind, cells: Cells, rows: Codes, codes: Codes, part: Observations, encoded: Encoded, now: float) -> None:
+    """Takes observation i into `cells[rows[codes[i]]]`."""
+    weights = kind.memory.admit(cells, rows, codes, part.times, now)
     if part.weights is not None:
         weights = weights * part.weights if weights.size else part.weights
     values = ABSENT if encoded.labels is not None else encoded.values.reshape(-1)
-    kind.model.statistic.fold(cells, targets, codes, values, encoded.sizes, weights)
-
-
-def _label_rows(
-    streams: Streams,
-    policy: Policy,
-    table: Table,
-    owners: Codes,
-    codes: Codes,
-    part: Observations,
-    encoded: Encoded,
-    now: float,
-) -> tuple[Codes, Codes, Codes, Observations, Encoded]:
-    """Recodes observations from their streams to their streams' labels."""
-    labels = Texts.of(encoded.labels or [])
-    if owners.size * labels.size <= codes.size:  # Pairs repeat, so each is looked up once.
-        pairs, codes = compress(codes * np.uint32(labels.size) + encoded.values, owners.size * labels.size)
-        owners, label_codes = owners.take(pairs // labels.size), pairs % labels.size
-    else:
-        owners, label_codes, codes = owners.take(codes), encoded.values, sequence(codes.size)
-    used, label_codes = compress(label_codes, labels.size)
-    rows = streams.locate(table, owners, labels.take(used), label_codes, policy.most_labels)
-    if not rows.all():
-        part.refuse(rows[codes] == 0, f"has its limit of {policy.most_labels} labels (limits.labels)")
-        streams.mark(table, rows[rows > 0], owners[rows > 0], now)
-        accepted = part.accepted()
-        assert accepted is not None
-        part, encoded = part.take(accepted), encoded.take(accepted)
-        kept, codes = compress(codes[accepted], rows.size)
-        rows, owners = rows[kept], owners[kept]
-    return rows, owners, codes, part, encoded
+    kind.model.statistic.fold(cells, rows, codes, values, encoded.sizes, weights)

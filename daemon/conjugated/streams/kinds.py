@@ -11,9 +11,9 @@ from conjugated_client.errors import Refused, brief
 from conjugated_client.messages import Duration, Settings
 
 from ..models import MODELS, AnyModel
-from ..models.compiled import Floats, Rows
+from ..models.compiled import Codes, Floats, Rows
 from ..models.statistic import COUNT, WEIGHT
-from .memory import HalfLife, Memory, Window
+from .memory import TIME, HalfLife, Memory, Window
 
 _DURATIONS = ("half_life", "window", "expire_after")
 _COMMON = ("model", "prior", *_DURATIONS)
@@ -68,6 +68,8 @@ class Kind:
         # Kinds that differ only in what is applied when someone asks take in data alike, and share a table.
         at_ingest = msgspec.structs.replace(settings, prior=None, variance=None)
         self.table_key = msgspec.json.encode(at_ingest) if self.model.statistic.mergeable else self.key
+        # The objects above, with the prior's matrices and those that describe the statistic's columns.
+        self.held_bytes = 5000 + 16 * len(self.key) + 32 * self.memory.cell_width
         # A vector stream that was not told its dimension learns it from its first observation.
         self.settled = "dimension" not in model.options or settings.dimension is not None
 
@@ -94,23 +96,17 @@ class Kind:
         self.require_mergeable("another prior")
         return Kind(msgspec.structs.replace(self.settings, prior=prior))
 
-    def cells_at(self, rows: Rows, at: float | None, now: float) -> Rows:
-        """One stream's cells as of `at`; by default now, or its newest observation if that is later."""
-        if not self.memory.forgets:
-            return rows
-        return self.memory.at(rows, reading_time(self.memory.newest(rows).max(initial=-np.inf), at, now))
+    def cells_at(self, rows: Rows, series: Codes, size: int, at: float | None, now: float) -> Rows:
+        """A cell for each of `size` series as of `at`, by default now. `series` says whose each row is."""
+        if at is not None and at < now and self.memory.forgets:
+            newest = rows[rows[:, COUNT] > 0, TIME].max(initial=-np.inf)
+            if at < newest:
+                raise Refused(f"at= cannot be before the newest observation, at {newest:.6f}; got {at}")
+        return self.memory.at(rows, series, size, now if at is None else at)
 
     def sample(self, cells: Rows, labels: Sequence[str] = ()) -> "Sample":
         """What one stream has seen."""
         return Sample(self, cells if self.model.labelled else cells[0], labels)
-
-
-def reading_time(newest: Any, at: float | None, now: float) -> Any:
-    if at is None:
-        return np.maximum(newest, now)
-    if not np.all(at >= newest):
-        raise Refused(f"at= cannot be before the newest observation, at {np.max(newest):.6f}; got {at}")
-    return at
 
 
 class Sample(NamedTuple):

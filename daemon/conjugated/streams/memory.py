@@ -1,17 +1,18 @@
 """How a stream remembers: everything, with a half-life, or within a window.
 
-A stream that forgets keeps the time of its newest observation as the last number of each cell.
+A stream that forgets keeps the time of its newest observation as the last number of each cell. Reads are as of
+the daemon's clock, never as of that time, so data from a clock that runs ahead cannot age the rest.
 """
 
 from typing import Any
 
 import numpy as np
 
-from conjugated_client.errors import Refused
+from conjugated_client.limits import SECONDS_AHEAD
 
 from ..models.coding import sequence
-from ..models.compiled import ABSENT, Cells, Codes, CodesOut, Floats, FloatsOut, Rows, kernel
-from ..models.statistic import COUNT, IMPOSSIBLE, Statistic
+from ..models.compiled import ABSENT, Cells, Codes, Floats, FloatsOut, Mask, Rows, kernel
+from ..models.statistic import COUNT, Statistic
 
 TIME = -1
 PANES = 60
@@ -20,96 +21,117 @@ PANES = 60
 class Memory:
     """Remembers everything."""
 
-    panes = 1
     forgets = False
+    has_panes = False
+    seconds = np.inf
 
     def __init__(self, statistic: Statistic) -> None:
         self.statistic = statistic
         self.cell_width = statistic.width + self.forgets
-        self.row_width = self.panes * self.cell_width
 
-    def cells(self, rows: Rows) -> Cells:
-        return rows.reshape(-1, self.cell_width)
+    def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
+        """Readies `cells[rows[codes[i]]]` for observation i. Gives a factor for each one's weight, or ABSENT."""
+        return ABSENT
 
-    def pane(self, time: float) -> int:
-        """Which of a row's cells holds data of this time."""
-        return 0
-
-    def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any) -> tuple[Codes, Codes, Floats]:
-        """Makes room for observation i, of `rows[codes[i]]`, at its time.
-
-        Gives cells, codes into those, and a factor for each observation's weight.
-        """
-        return rows, codes, ABSENT
-
-    def at(self, rows: Rows, time: Any) -> Rows:
-        """A cell for each row, as of a time (or one for each row) that is not before its newest data."""
+    def at(self, rows: Rows, series: Codes, size: int, time: float) -> Rows:
+        """A cell for each of `size` series, as of a time. `series` says which one each row belongs to."""
         return rows
-
-    def subtract(self, row: Floats, summary: Floats) -> None:
-        """Takes the observations in one row out of another."""
-        width = self.statistic.width
-        for cell, leaving in zip(self.cells(row), self.cells(summary), strict=True):
-            if leaving[COUNT] and self._align(cell, leaving):
-                cell[:width] = self.statistic.subtract(cell[:width], leaving[:width])
-
-    def _align(self, cell: Floats, leaving: Floats) -> bool:
-        """Brings what is leaving to the cell's time. Gives False if it is forgotten already."""
-        return True
-
-    def newest(self, rows: Rows) -> Floats:
-        """The time of each row's newest observation."""
-        cells = rows.reshape(len(rows), self.panes, self.cell_width)
-        return np.asarray(np.where(cells[..., COUNT] > 0, cells[..., TIME], -np.inf).max(axis=1))
-
-    def current(self, rows: Rows) -> Any:
-        """For each cell, whether it holds data that counted when its row's newest observation came."""
-        return self.cells(rows)[:, COUNT] > 0
 
 
 class HalfLife(Memory):
+    """A cell's weights hold as of its time, and are scaled down from there when it is read."""
+
     forgets = True
 
     def __init__(self, statistic: Statistic, seconds: float) -> None:
         super().__init__(statistic)
         self.seconds = seconds
+        # A time this far ahead is kept exactly, since it takes only about 1% from the other observations' weight.
+        self._lead = min(seconds / 60, SECONDS_AHEAD)
 
-    def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any) -> tuple[Codes, Codes, Floats]:
+    def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
         """Whichever is older, the cell or the observation, is scaled down to the other's time."""
-        one_time = np.isscalar(times)
-        newest = np.full(rows.size, times if one_time else -np.inf)
-        if not one_time:
-            _newest_by_code(codes, times, newest)
+        latest = now + self._lead
+        if np.max(times) > latest:
+            times = np.where(times > latest, now, times)[()]
+        newest = newest_by_code(codes, times, rows.size)
         self.statistic.scale(cells, rows, self._decay(_advance(cells, rows, newest)))
-        if not one_time:
+        if newest.max() > latest:  # The daemon's clock was set back, which must not make new data look old.
+            newest[newest > latest] = now
+        if np.ndim(times):
             ages = newest.take(codes)
-            return rows, codes, self._decay(np.subtract(ages, times, out=ages))
-        return rows, codes, self._decay(newest - times).take(codes) if newest.max() > times else ABSENT
+            return self._decay(np.subtract(ages, times, out=ages))
+        return self._decay(newest - times).take(codes) if newest.max() > times else ABSENT
 
-    def at(self, rows: Rows, time: Any) -> Rows:
+    def at(self, rows: Rows, series: Codes, size: int, time: float) -> Rows:
+        return self.decayed(rows, time)
+
+    def decayed(self, rows: Rows, time: Any) -> Rows:
+        """A copy of the rows with the weights that they have at a later time."""
         cells = rows.copy()
-        self.statistic.scale(cells, sequence(len(cells)), self._decay(np.maximum(time - cells[:, TIME], 0)))
+        self.statistic.scale(cells, sequence(len(cells)), self._decay(time - cells[:, TIME]))
         return cells
 
-    def _align(self, cell: Floats, leaving: Floats) -> bool:
-        if leaving[TIME] > cell[TIME]:
-            raise Refused(IMPOSSIBLE)
-        leaving[:] = self.at(leaving[None], cell[TIME])[0]
-        return True
-
     def _decay(self, ages: Floats) -> Floats:
+        """The factor for each age, in place. What lies ahead has its full weight."""
         # Results that underflow are far slower to compute, and count for nothing either way.
-        exponents = np.maximum(np.divide(ages, -self.seconds, out=ages), -1000, out=ages)
+        exponents = np.divide(ages, -self.seconds, out=ages).clip(-1000, 0, out=ages)
         faded = exponents <= -1000
         factors = np.exp2(exponents, out=exponents)
         factors[faded] = 0
         return np.asarray(factors)
 
 
+class Window(Memory):
+    """Panes of a sixtieth of its length, aligned to Unix time. Reads merge them, so nothing is ever subtracted."""
+
+    forgets = True
+    has_panes = True
+
+    def __init__(self, statistic: Statistic, seconds: float) -> None:
+        super().__init__(statistic)
+        self.seconds = seconds
+
+    def pane(self, times: Any) -> Any:
+        """The number of the pane that holds each time, as a float."""
+        return np.floor(times * PANES / self.seconds)
+
+    def keys(self, times: Any) -> Codes:
+        """Those numbers in 32 bits, which is plenty to tell the panes of one series apart."""
+        return np.asarray(self.pane(times)).astype(np.int64).astype(np.uint32)
+
+    def has_left(self, times: Any, as_of: Any) -> Mask:
+        """Whether data of these times is too old for the window that ends at `as_of`."""
+        return np.asarray(self.pane(times) <= self.pane(as_of) - PANES)
+
+    def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
+        raise_to(cells.reshape(-1), rows, self.cell_width, newest_by_code(codes, times, rows.size))
+        return ABSENT
+
+    def at(self, rows: Rows, series: Codes, size: int, time: float) -> Rows:
+        inside = (rows[:, COUNT] > 0) & ~self.has_left(rows[:, TIME], time)
+        if not inside.all():
+            rows, series = rows[inside], series[inside]
+        merged = np.zeros((size, self.cell_width))
+        self.statistic.merge(merged, series, rows)
+        return merged
+
+
+def newest_by_code(codes: Codes, times: Any, size: int) -> Floats:
+    """The latest time for each code below `size`. `times` is one for all, or one for each item of `codes`."""
+    if np.isscalar(times):
+        return np.full(size, times)
+    newest = np.full(size, -np.inf)
+    raise_to(newest, codes, 1, times)
+    return newest
+
+
 @kernel
-def _newest_by_code(codes: Codes, times: Floats, newest: FloatsOut) -> None:
-    for i in range(codes.size):
-        newest[codes[i]] = max(newest[codes[i]], times[i])
+def raise_to(numbers: FloatsOut, rows: Codes, width: int, times: Floats) -> None:
+    """Raises the last number of row `rows[i]` to at least `times[i]`, where `numbers` holds rows of `width`."""
+    for i in range(rows.size):
+        last = (np.int64(rows[i]) + 1) * width - 1
+        numbers[last] = max(numbers[last], times[i])
 
 
 @kernel
@@ -125,65 +147,3 @@ def _advance(cells: Cells, rows: Codes, newest: FloatsOut) -> Floats:
     for i in range(rows.size):
         newest[i] = cells[rows[i], TIME]
     return steps
-
-
-class Window(Memory):
-    """A ring of panes, aligned to Unix time. Panes are merged when read, so nothing is ever subtracted."""
-
-    panes = PANES
-    forgets = True
-
-    def __init__(self, statistic: Statistic, seconds: float) -> None:
-        super().__init__(statistic)
-        self.seconds = seconds
-
-    def pane(self, time: float) -> int:
-        return int(np.floor(time * PANES / self.seconds)) % PANES
-
-    def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any) -> tuple[Codes, Codes, Floats]:
-        if np.isscalar(times):
-            times = np.full(rows.size, times)
-        else:
-            rows, codes = rows.take(codes), sequence(codes.size)
-        targets = np.empty(rows.size, np.uint32)
-        _enter_panes(cells, rows, times, self.seconds, targets)
-        return targets, codes, ABSENT
-
-    def at(self, rows: Rows, time: Any) -> Rows:
-        inside = np.flatnonzero(self._inside(rows, time))
-        merged = np.zeros((len(rows), self.cell_width))
-        self.statistic.merge(merged, (inside // PANES).astype(np.uint32), self.cells(rows)[inside])
-        return merged
-
-    def current(self, rows: Rows) -> Any:
-        return self._inside(rows, self.newest(rows)).reshape(-1)
-
-    def _align(self, cell: Floats, leaving: Floats) -> bool:
-        turns = round((cell[TIME] - leaving[TIME]) / self.seconds) if cell[COUNT] else -1
-        if turns < 0:
-            raise Refused(IMPOSSIBLE)
-        return bool(turns == 0)
-
-    def _inside(self, rows: Rows, time: Any) -> Any:
-        cells = rows.reshape(len(rows), PANES, self.cell_width)
-        last = np.floor(np.reshape(time, (-1, 1)) * PANES / self.seconds)
-        return (cells[..., COUNT] > 0) & (np.floor(cells[..., TIME] * PANES / self.seconds) > last - PANES)
-
-
-@kernel
-def _enter_panes(cells: Cells, rows: Codes, times: Floats, seconds: float, targets: CodesOut) -> None:
-    """An observation whose place in the ring holds a newer pane goes to cell 0, which is never read."""
-    for i in range(rows.size):
-        targets[i] = rows[i] * PANES + np.int64(np.floor(times[i] * PANES / seconds)) % PANES
-        if cells[targets[i], COUNT] == 0:
-            cells[targets[i], TIME] = -np.inf
-    for i in range(rows.size):
-        cell = targets[i]
-        if times[i] > cells[cell, TIME]:
-            if times[i] - cells[cell, TIME] > seconds / 2:
-                for column in range(cells.shape[1]):
-                    cells[cell, column] = 0.0
-            cells[cell, TIME] = times[i]
-    for i in range(rows.size):
-        if cells[targets[i], TIME] - times[i] > seconds / 2:
-            targets[i] = 0

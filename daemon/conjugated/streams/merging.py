@@ -10,13 +10,18 @@ import numpy as np
 from conjugated_client.errors import Refused, brief
 from conjugated_client.messages import Settings
 
-from ..models.coding import sequence
+from ..models.coding import groups
 from ..models.compiled import Codes
-from .kinds import Kind, Sample, changed, reading_time
+from ..pacing import pause, uninterrupted
+from .installing import absorb, install
+from .kinds import Kind, Sample, changed
 from .names import NameIndex
-from .parcels import Parcel, absorb, extract, install
+from .parcels import Parcel, extract
 from .rules import Policy
 from .store import Streams
+from .table import bytes_for_each
+
+_STEP_BYTES = 2 << 20
 
 
 def _first_difference(left: Settings, right: Settings, keys: Sequence[str]) -> str | None:
@@ -33,22 +38,58 @@ def _check_same_statistic(held: Kind, other: Kind) -> None:
 
 def reconfigure(streams: Streams, chosen: Codes, changes: dict[str, Any], now: float) -> None:
     """Changes all the chosen streams' settings, or none."""
-    plans = []
-    for parcel, positions in extract(streams, chosen):
+    plans: list[tuple[Codes, Kind, Kind]] = []
+    made: dict[bytes, Kind] = {}  # Many kinds may become one.
+    more_bytes = 0
+    for number, positions in groups(streams.kind_of.take(chosen)):
+        members, held = chosen.take(positions), streams.kinds[number]
+        name = streams.names.texts.text(members[0])
         try:
-            kind = Kind(changed(parcel.kind.settings, changes))
-            _check_same_statistic(parcel.kind, kind)
-            kind.check_takes_over(parcel.kind)
+            kind = Kind(changed(held.settings, changes))
+            _check_same_statistic(held, kind)
+            kind.check_takes_over(held)
         except Refused as error:
-            raise Refused(f"stream {brief(parcel.names.text(0))} cannot take this change: {error}") from None
-        if kind.key != parcel.kind.key:
-            plans.append((parcel, chosen[positions], kind))
-    for parcel, members, kind in plans:
-        if _first_difference(parcel.kind.settings, kind.settings, ("half_life", "window")):
-            streams.assign(members, streams.define(kind), now)
-            absorb(streams, members, parcel, now)
+            raise Refused(f"stream {brief(name)} cannot take this change: {error}") from None
+        if kind.key != held.key:
+            more_bytes += 0 if kind.key in made else streams.bytes_to_define(kind)
+            more_bytes += _bytes_to_move(streams, members, kind) - streams.bytes_to_undefine(number, members.size)
+            streams.check_room(name, more_bytes, for_newcomers=False)
+            plans.append((members, held, made.setdefault(kind.key, kind)))
+        pause()
+    for members, held, kind in plans:
+        if kind.table_key == held.table_key:
+            streams.retype(members, streams.define(kind))
         else:
-            install(streams, replace(parcel, kind=kind), now)
+            _move(streams, members, kind, now)
+        pause()
+
+
+def _bytes_to_move(streams: Streams, members: Codes, kind: Kind) -> int:
+    """How much more these streams of one table would take in another kind's, at most."""
+    table = streams.table(int(members[0]))
+    if kind.table_key == table.kind.table_key:
+        return 0
+    series, _ = table.series_of(streams.slot_of.take(members))
+    rows = int(table.by_pane.counts(series).sum()) if table.by_pane else series.size
+    more = np.subtract(bytes_for_each(kind), bytes_for_each(table.kind))
+    return int(more @ [members.size, series.size, rows])
+
+
+def _move(streams: Streams, members: Codes, kind: Kind, now: float) -> None:
+    """To another table, a few at a time. Reads in between find each stream whole, in one table or the other."""
+    table = streams.table(int(members[0]))
+    size = streams.bytes_of(table, members)
+    if not table.by_label:  # Merging matrices takes far longer than copying them.
+        size *= table.kind.model.statistic.dimension
+    for step in np.array_split(members, min(size // _STEP_BYTES + 1, members.size)):
+        ((parcel, _),) = extract(streams, step)
+        with uninterrupted():
+            if _first_difference(parcel.kind.settings, kind.settings, ("half_life", "window")):
+                streams.assign(step, streams.define(kind), now)
+                absorb(streams, step, parcel, now)
+            else:
+                install(streams, replace(parcel, kind=kind), now)
+        pause()
 
 
 def check_merge(kind: Kind, name: str, held_labels: Sequence[str], parcel: Parcel, policy: Policy) -> None:
@@ -83,10 +124,8 @@ def combined(parcels: Sequence[Parcel], at: float | None, now: float, prior: dic
     immaterial = {"min", "max", "expire_after", *(["prior"] if prior else [])}
     kind = common_kind(parcels, [key for key in msgspec.structs.asdict(Settings()) if key not in immaterial], prior)
     kind.require_mergeable("part in a total")
-    if kind.memory.forgets:
-        at = reading_time(max(kind.memory.newest(parcel.rows).max(initial=-np.inf) for parcel in parcels), at, now)
     labels = NameIndex()
-    targets = [labels.add(p.labels) if kind.model.labelled else 0 * sequence(len(p.rows)) + 1 for p in parcels]
+    targets = [labels.add(p.labels) if kind.model.labelled else np.ones_like(p.owners) for p in parcels]
     total = np.zeros((max(labels.end, 2 - kind.model.labelled), kind.memory.cell_width))
     for parcel, rows in zip(parcels, targets, strict=True):
         kind.model.statistic.merge(total, rows, parcel.cells_at(at, now))

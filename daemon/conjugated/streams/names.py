@@ -17,6 +17,7 @@ from ..models.compiled import (
     load_word,
     prefetch,
 )
+from ..pacing import aside
 from .columns import grown, slot_count, zeros
 from .texts import Texts, equal
 
@@ -41,6 +42,14 @@ class NameIndex:
         """Indexed by number. Nothing in it changes later, so it serves as a copy."""
         return Texts(self._content, self._starts[: self.end + 1])
 
+    @property
+    def text_bytes(self) -> int:
+        return int(self._starts[self.end])
+
+    def lengths(self, numbers: Codes) -> Offsets:
+        """In bytes, with the NUL that ends each text."""
+        return self._starts[1:].take(numbers) - self._starts.take(numbers)
+
     def find_one(self, text: str) -> int:
         encoded = np.frombuffer(text.encode(), np.uint8)
         return _find_one(self._slots, self._content, self._starts, encoded, SEED)
@@ -53,11 +62,15 @@ class NameIndex:
         self._content = grown(self._content, used, used + int(texts.starts[-1] - texts.starts[0]))
         self._starts = grown(self._starts, self.end + 1, self.end + 1 + texts.size)
         if slot_count(self.end + texts.size) > self._slots.size:
-            self._slots = zeros((slot_count(self.end + texts.size),), np.uint32)
-            _rehash(self._slots, self._content, self._starts, self.end, SEED)
+            self._slots = aside(64 * self.end, lambda: self._rehashed(slot_count(self.end + texts.size)))
         numbers = self._look_up(texts, add=True)
         self.end = max(self.end, int(numbers.max(initial=0)) + 1)
         return numbers
+
+    def _rehashed(self, size: int) -> Codes:
+        slots = zeros((size,), np.uint32)
+        _rehash(slots, self._content, self._starts, self.end, SEED)
+        return slots
 
     def _look_up(self, texts: Texts, add: bool) -> Codes:
         numbers = np.empty(texts.size, np.uint32)

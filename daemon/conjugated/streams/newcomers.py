@@ -13,10 +13,14 @@ from conjugated_client.messages import Settings
 from ..models.coding import groups
 from ..models.compiled import Codes
 from ..models.observations import BOOLEAN, OBJECT, Observations
+from ..pacing import paced, pause
 from .names import NameIndex
 from .rules import Policy, settle
-from .store import Streams
+from .store import NO_MEMORY, STREAM_BYTES, Streams
+from .table import bytes_for_each
 from .texts import Texts
+
+_FIRST_LABEL_BYTES = 64
 
 
 def choose_kinds(
@@ -48,6 +52,7 @@ def choose_kinds(
     pending = np.setdiff1d(pending, surplus, assume_unique=True)
 
     chosen = np.zeros(distinct.size, np.uint32)
+    free_bytes = streams.room(for_newcomers=True)
     suggestions, suggested = _suggest(observations.take(first[pending]))
     for recipe, matching in policy.classify(distinct.take(pending.astype(np.uint32)), streams.overrides):
         for _, alike in groups(held[pending[matching]].astype(np.int64) * len(suggestions) + suggested[matching]):
@@ -58,7 +63,15 @@ def choose_kinds(
             except Refused as error:
                 refuse(members, str(error))
             else:
-                chosen[members] = streams.define(kind)
+                # With its first label and pane, so that a stream is not made only to refuse its observation.
+                each = STREAM_BYTES + sum(bytes_for_each(kind)) + _FIRST_LABEL_BYTES * kind.model.labelled
+                needed = streams.bytes_to_define(kind) + np.cumsum(each + lengths[members] + 1)
+                fitting = int(np.searchsorted(needed, free_bytes, "right"))
+                refuse(members[fitting:], f"cannot be created: {NO_MEMORY}")
+                if fitting:
+                    free_bytes -= needed[fitting - 1]
+                    chosen[members[:fitting]] = streams.define(kind)
+            pause()
     kinds[waiting] = chosen[distinct_of[waiting]]
 
 
@@ -76,7 +89,7 @@ def _suggest(firsts: Observations) -> tuple[list[Settings], NDArray[np.intp]]:
         return [Settings(model="multivariate_normal", dimension=firsts.values.shape[1])], same
     numbering: dict[tuple[str | None, int | None], int] = {("normal", None): 0, ("bernoulli", None): 1}
     suggested = same + (firsts.kinds == BOOLEAN)
-    for position in np.flatnonzero(np.broadcast_to(firsts.kinds == OBJECT, len(firsts))).tolist():
+    for position in paced(np.flatnonzero(np.broadcast_to(firsts.kinds == OBJECT, len(firsts))).tolist()):
         item = firsts.objects[int(firsts.values[position])]
         model = {int: "normal", str: "categorical", dict: "categorical", list: "multivariate_normal"}.get(type(item))
         suggested[position] = numbering.setdefault((model, len(item) if type(item) is list else None), len(numbering))

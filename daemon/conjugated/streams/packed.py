@@ -13,8 +13,10 @@ from conjugated_client.messages import Settings
 from ..models.coding import sequence
 from ..models.statistic import COUNT
 from .kinds import Kind
-from .memory import TIME
+from .memory import PANES, TIME
 from .parcels import Parcel
+from .records import raw
+from .rings import panes_in_rings
 from .texts import Texts
 
 
@@ -24,14 +26,14 @@ class _Packed(msgspec.Struct, array_like=True):
     owners: bytes
     rows: bytes
     labels: bytes
+    pane_series: bytes | None = None  # Format 1 had none, since it kept a window's panes in one row.
 
 
 def pack(parcel: Parcel) -> bytes:
     settings = msgspec.Raw(msgspec.msgpack.encode(parcel.kind.settings))
-    arrays = parcel.owners.tobytes(), parcel.rows.tobytes()
-    return msgspec.msgpack.encode(
-        _Packed(settings, bytes(parcel.names.joined()), *arrays, bytes(parcel.labels.joined()))
-    )
+    names, labels = bytes(parcel.names.joined()), bytes(parcel.labels.joined())
+    pane_series = None if parcel.pane_series is None else raw(parcel.pane_series)
+    return msgspec.msgpack.encode(_Packed(settings, names, raw(parcel.owners), raw(parcel.rows), labels, pane_series))
 
 
 @functools.lru_cache(maxsize=256)
@@ -42,8 +44,15 @@ def _kind(settings: bytes) -> Kind:
 def unpack_trusted(content: bytes) -> Parcel:
     packed = msgspec.msgpack.decode(content, type=_Packed)
     kind, owners = _kind(bytes(packed.settings)), np.frombuffer(packed.owners, np.uint32).copy()
-    rows = np.frombuffer(packed.rows).reshape(owners.size, kind.memory.row_width).copy()
-    return Parcel(kind, Texts.split(packed.names), owners, rows, Texts.split(packed.labels))
+    numbers, width = np.frombuffer(packed.rows).copy(), kind.memory.cell_width
+    if not kind.memory.has_panes:
+        rows, pane_series = numbers.reshape(owners.size, width), None
+    elif packed.pane_series is None:
+        rows, pane_series = panes_in_rings(numbers.reshape(owners.size, PANES * width))
+    else:
+        pane_series = np.frombuffer(packed.pane_series, np.uint32).copy()
+        rows = numbers.reshape(pane_series.size, width)
+    return Parcel(kind, Texts.split(packed.names), owners, rows, Texts.split(packed.labels), pane_series)
 
 
 def unpack(content: Any) -> Parcel:
@@ -60,6 +69,8 @@ def unpack(content: Any) -> Parcel:
         fits = in_order and len(labels) == owners.size == len(set(zip(owners.tolist(), labels, strict=False)))
     else:
         fits = not labels and np.array_equal(owners, sequence(len(names)))
+    series = parcel.series.astype(np.int64)
+    fits = fits and (np.diff(series) >= 0).all() and (series < owners.size).all()
     if not names or len(set(names)) != len(names) or not fits:
         raise BadRequest("the parcel's names, labels and rows do not fit together")
     check_possible(parcel)
@@ -67,13 +78,12 @@ def unpack(content: Any) -> Parcel:
 
 
 def check_possible(parcel: Parcel) -> None:
-    kind = parcel.kind
-    cells = kind.memory.cells(parcel.rows)
+    kind, cells = parcel.kind, parcel.rows
     possible = kind.model.statistic.possible(cells)
     if kind.memory.forgets:
-        possible &= (np.abs(cells[:, TIME]) <= 1e11) | (cells[:, COUNT] == 0)
+        possible &= (np.abs(cells[:, TIME]) <= 1e11) | ((cells[:, COUNT] == 0) & (not kind.memory.has_panes))
     if not possible.all():
-        name = parcel.names.text(parcel.owners[np.argmin(possible) // kind.memory.panes])
+        name = parcel.names.text(parcel.owners[parcel.series[np.argmin(possible)]])
         raise Refused(f"the statistics given for stream {brief(name)} cannot come from any observations")
     if strangers := kind.settings.categories and set(parcel.labels.tolist()) - set(kind.settings.categories):
         raise Refused(f"label {brief(min(strangers))} is not among the stream's categories")

@@ -7,39 +7,48 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from conjugated_client.limits import NAME_BYTES
-
-from ..models.coding import groups, sequence
+from ..budget import claim
+from ..models.coding import distinct, groups, sequence
 from ..models.compiled import Codes, Mask, Rows
 from ..models.statistic import COUNT
-from .kinds import Kind, Sample, reading_time
-from .memory import TIME
-from .records import Override
-from .store import Streams
-from .table import LabelTable
+from ..pacing import aside
+from .kinds import Kind, Sample
+from .memory import TIME, Window, newest_by_code
+from .store import STREAM_BYTES, Streams
+from .table import TEXT_BYTES, bytes_for_each
 from .texts import Texts
 
-_NO_LABELS = Texts.of([])
-_PIECE_BYTES = 32 << 20
+NO_LABELS = Texts.of([])
+_PIECE_BYTES = 4 << 20
+_KIND_BYTES = 50_000  # Copying this much takes as long as starting on another parcel.
 
 
 @dataclass
 class Parcel:
-    """Streams of one kind. Rows are in the order of their owners."""
+    """Streams of one kind, laid out as in a table: series in the order of their streams, and rows in theirs."""
 
     kind: Kind
     names: Texts
-    owners: Codes  # For each row, a position in `names`.
+    owners: Codes  # For each series, a position in `names`.
     rows: Rows
-    labels: Texts = _NO_LABELS  # For each row, if the model has labels.
+    labels: Texts = NO_LABELS  # For each series, if the model has labels.
+    pane_series: Codes | None = None  # For each row its series, if there is a window.
+
+    @property
+    def series(self) -> Codes:
+        """For each row."""
+        return sequence(len(self.rows)) if self.pane_series is None else self.pane_series
+
+    @property
+    def answer_bytes(self) -> int:
+        """About what all the figures of these streams take as objects, and in a reply."""
+        return self.owners.size * (1500 + 300 * self.kind.memory.cell_width) + 8 * int(self.labels.starts[-1])
 
     def cells_at(self, at: float | None, now: float) -> Rows:
-        memory = self.kind.memory
-        if not memory.forgets:
+        """A cell for each series."""
+        if not self.kind.memory.forgets:
             return self.rows
-        newest = np.full(self.names.size, -np.inf)
-        np.maximum.at(newest, self.owners, memory.newest(self.rows))
-        return memory.at(self.rows, reading_time(newest[self.owners], at, now))
+        return self.kind.cells_at(self.rows, self.series, self.owners.size, at, now)
 
     def samples(self, at: float | None, now: float) -> Iterator[Sample]:
         """One for each stream."""
@@ -48,13 +57,30 @@ class Parcel:
         for start, end in itertools.pairwise(starts):
             yield self.kind.sample(cells[start:end], labels[start:end])
 
+    def current(self, now: float) -> NDArray[np.intp]:
+        """The rows with data that counted when their stream's newest observation came."""
+        present = np.flatnonzero(self.rows[:, COUNT] > 0)
+        if not isinstance(window := self.kind.memory, Window):
+            return present
+        owners, times = self.owners[self.series[present]], self.rows[present, TIME]
+        ends = np.minimum(newest_by_code(owners, times, self.names.size), now)
+        return present[~window.has_left(times, ends[owners])]
+
+    def bytes_as(self, kind: Kind) -> int:
+        """What these streams would take of `live_bytes`, or a little more, as streams of this kind."""
+        slot_bytes, label_bytes, pane_bytes = bytes_for_each(kind)
+        for_streams = self.names.size * (STREAM_BYTES + slot_bytes) + int(self.names.starts[-1])
+        for_labels = self.labels.size * (TEXT_BYTES + label_bytes) + int(self.labels.starts[-1])
+        return for_streams + for_labels + len(self.rows) * pane_bytes
+
     def only(self, chosen: Mask) -> "Parcel":
-        return self._of(np.flatnonzero(chosen), np.flatnonzero(chosen[self.owners]))
+        return self._of(np.flatnonzero(chosen), np.flatnonzero(chosen[self.owners[self.series]]))
 
     def pieces(self) -> Iterator[tuple["Parcel", bool]]:
-        """Parcels that each fit a message, and whether each continues a stream that was too large for one."""
-        most_rows = max(_PIECE_BYTES // (8 * self.kind.memory.row_width + 2 * NAME_BYTES), 1)
-        starts = np.searchsorted(self.owners, np.arange(self.names.size + 1))
+        """Parcels of a few megabytes, and whether each continues a stream that was too large for one."""
+        texts = sum(int(each.lengths().max(initial=0)) for each in (self.names, self.labels))
+        most_rows = max(_PIECE_BYTES // (8 * self.kind.memory.cell_width + texts + 16), 1)
+        starts = np.searchsorted(self.owners[self.series], np.arange(self.names.size + 1))
         first = 0
         while first < self.names.size:
             fitting = int(np.searchsorted(starts, starts[first] + most_rows, "right")) - 1
@@ -65,70 +91,41 @@ class Parcel:
             first = end
 
     def _of(self, streams: NDArray[np.intp], rows: NDArray[np.intp]) -> "Parcel":
-        owners = np.searchsorted(streams, self.owners[rows]).astype(np.uint32)
-        labels = self.labels.take(rows.astype(np.uint32)) if self.labels.size else _NO_LABELS
-        return Parcel(self.kind, self.names.take(streams.astype(np.uint32)), owners, self.rows[rows], labels)
+        of_rows = rows.astype(np.uint32) if self.pane_series is None else self.pane_series[rows]
+        series = distinct(of_rows) if self.kind.model.labelled else streams.astype(np.uint32)
+        owners = np.searchsorted(streams, self.owners[series]).astype(np.uint32)
+        part = Parcel(self.kind, self.names.take(streams.astype(np.uint32)), owners, self.rows[rows])
+        if self.kind.model.labelled:
+            part.labels = self.labels.take(series)
+        if self.pane_series is not None:
+            part.pane_series = np.searchsorted(series, of_rows).astype(np.uint32)
+        return part
 
 
-def extract(streams: Streams, chosen: Codes) -> Iterator[tuple[Parcel, NDArray[np.intp]]]:
+Extracted = list[tuple[Parcel, NDArray[np.intp]]]
+
+
+def extract(streams: Streams, chosen: Codes) -> Extracted:
     """A parcel for each kind among the chosen streams, with their positions in `chosen`."""
+    if chosen.size * 1000 < streams.count or chosen.size < 1000:
+        size = sum(streams.bytes_of(table, own) + _KIND_BYTES for table, own in streams.by_table(chosen))
+    else:
+        size = streams.held_work
+    return aside(size, lambda: list(each_parcel(streams, chosen)))
+
+
+def each_parcel(streams: Streams, chosen: Codes) -> Iterator[tuple[Parcel, NDArray[np.intp]]]:
+    """As `extract`, but one at a time, and without pauses."""
     for number, positions in groups(streams.kind_of.take(chosen)):
         members = chosen.take(positions)
         table = streams.table(int(members[0]))
-        rows, owners = table.rows_of(streams.first_row.take(members))
+        series, owners = table.series_of(streams.slot_of.take(members))
+        rows, of_series = table.rows_of(series)
+        claim(rows.size * (table.row_bytes + 16) + members.size * 32 + int(streams.names.lengths(members).sum()))
         parcel = Parcel(streams.kinds[number], streams.names.texts.take(members), owners, table.rows.take(rows, axis=0))
-        if isinstance(table, LabelTable):
-            parcel.labels = table.labels.texts.take(table.labels_of(rows))
+        if table.by_label:
+            claim(series.size * 16 + int(table.labels.lengths(table.label_numbers(series)).sum()))
+            parcel.labels = table.labels.texts.take(table.label_numbers(series))
+        if table.by_pane:
+            parcel.pane_series = of_series
         yield parcel, positions
-
-
-def install(streams: Streams, parcel: Parcel, now: float) -> Codes:
-    """Creates or replaces the parcel's streams, exactly as they are in it."""
-    members = streams.number(parcel.names)
-    streams.assign(members, streams.define(parcel.kind), now)
-    fill(streams, members, parcel, now)
-    return members
-
-
-def fill(streams: Streams, members: Codes, parcel: Parcel, now: float) -> None:
-    """Writes the rows of the parcel's stream i over those of `members[i]`, which is of its kind."""
-    table, owners = streams.table(int(members[0])), members.take(parcel.owners)
-    rows = streams.locate(table, owners, parcel.labels, sequence(parcel.labels.size))
-    table.rows[rows] = parcel.rows
-    streams.mark(table, rows, owners, now)
-
-
-def absorb(streams: Streams, members: Codes, parcel: Parcel, now: float) -> None:
-    """Merges the parcel's stream i into `members[i]`, all of one table. Data without a time counts as of now."""
-    table, source = streams.table(int(members[0])), parcel.kind.memory
-    memory, statistic = table.kind.memory, table.kind.model.statistic
-    owners = members.take(parcel.owners)
-    rows = streams.locate(table, owners, parcel.labels, sequence(parcel.labels.size))
-    if source.forgets and memory.forgets:
-        present = np.flatnonzero(source.current(parcel.rows))
-        summaries, codes = source.cells(parcel.rows)[present], (present // source.panes).astype(np.uint32)
-        times = summaries[:, TIME].copy()
-    else:
-        cells = parcel.cells_at(None, now)
-        codes = np.flatnonzero(cells[:, COUNT]).astype(np.uint32)
-        summaries, times = cells[codes], np.full(codes.size, now)
-    if codes.size:
-        cells = memory.cells(table.rows)
-        targets, codes, factors = memory.admit(cells, rows.take(codes), sequence(codes.size), times)
-        if factors.size:
-            statistic.scale(summaries, sequence(codes.size), factors)
-        statistic.merge(cells, targets.take(codes), summaries)
-    streams.mark(table, rows, owners, now)
-
-
-def compacted(streams: Streams, now: float) -> Streams:
-    """The same streams without what deleted and reset ones left behind. All numbers change."""
-    fresh = Streams()
-    living = streams.select("*")
-    for parcel, positions in extract(streams, living):
-        members = install(fresh, parcel, now)
-        if parcel.kind.settings.expire_after:
-            fresh.touched[members] = streams.touched[living[positions]]
-    for override in streams.overrides:
-        fresh.override(Override(override.pattern, override.changes))
-    return fresh

@@ -8,6 +8,7 @@ from conjugated_client.errors import OverLimit
 from conjugated_client.limits import NAME_BYTES
 
 from ..models.compiled import Bytes, BytesOut, Mask, Offsets, inlined, kernel
+from ..pacing import aside
 from .texts import Texts, equal
 
 # A program is a list of steps. Each is STAR, or [SET or NOT_SET, n, then n pairs of lowest and highest].
@@ -18,6 +19,13 @@ _MEMBER = re.compile(r"(.)(?:-(.))?", re.DOTALL)
 
 def has_wildcard(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
+
+
+def may_overlap(left: str, right: str) -> bool:
+    """False only if no name can match both globs, as far as their fixed beginnings and ends tell."""
+    left_parts, right_parts = re.split(r"[]*?[]", left), re.split(r"[]*?[]", right)
+    starts, ends = sorted([left_parts[0], right_parts[0]], key=len), sorted([left_parts[-1], right_parts[-1]], key=len)
+    return starts[1].startswith(starts[0]) and ends[1].endswith(ends[0])
 
 
 class Glob:
@@ -39,7 +47,9 @@ class Glob:
 
     def matches(self, texts: Texts) -> Mask:
         matched = np.empty(texts.size, np.uint8)
-        _match_all(self._prefix, self._program, *texts, matched)
+        # At worst, every step of the program is tried at every byte.
+        steps = int(texts.starts[-1] - texts.starts[0]) * (1 + self._program.size // 8)
+        aside(steps, lambda: _match_all(self._prefix, self._program, *texts, matched))
         return matched.view(bool)
 
 

@@ -34,8 +34,18 @@ class Assign(Record, tag="assign"):
     time: float
 
 
+class Retype(Record, tag="retype"):
+    """Gives streams another kind that shares their table, and keeps their rows."""
+
+    streams: bytes
+    kind: int
+
+
 class Write(Record, tag="write"):
-    """Rows of one table as they now are, each with its stream and, in a table with labels, its label."""
+    """Rows of one table as they now are, each with its stream and, in a table with labels, its label.
+
+    Under a window a row is one pane, and its time says which.
+    """
 
     streams: bytes
     rows: bytes
@@ -44,11 +54,25 @@ class Write(Record, tag="write"):
     touched: bytes = b""  # For streams that expire, when each row's stream last took data.
 
 
+class Drop(Record, tag="drop"):
+    """Removes rows of labels or panes from one table. They are named as in `Write`, a pane by a time within it."""
+
+    streams: bytes
+    times: bytes
+    labels: bytes = b""
+    label_codes: bytes = b""
+
+
 class Override(Record, tag="override"):
-    """What `configure` said about streams that are yet to come."""
+    """What `configure` said about streams that are yet to come. Without changes, it forgets the pattern."""
 
     pattern: str
     changes: dict[str, Any]
 
 
-StreamRecord = Define | Name | Assign | Write | Override
+StreamRecord = Define | Name | Assign | Retype | Write | Drop | Override
+
+
+def raw(column: Any) -> bytes:
+    """An array that nothing changes any more, in a form that msgpack writes without another copy."""
+    return memoryview(column.reshape(-1).view("u1"))  # type: ignore[return-value]

@@ -15,8 +15,9 @@ from conjugated_client.messages import Settings
 from ..models import MODELS
 from ..models.coding import groups
 from ..models.model import parse
+from ..pacing import paced, pause
 from .kinds import Kind, changed, model_named
-from .patterns import Glob
+from .patterns import Glob, may_overlap
 from .records import Override
 from .texts import Texts
 
@@ -58,10 +59,10 @@ class Policy:
         rule_of = np.full(names.size, len(self.rules))
         for position, rule in reversed(list(enumerate(self.rules))):
             rule_of[_glob(rule.match).matches(names)] = position
-        matched = [(override, _glob(override.pattern).matches(names)) for override in overrides]
-        matched = [(override, mask) for override, mask in matched if mask.any()]
+        masks = ((override, _glob(override.pattern).matches(names)) for override in paced(overrides, every=8))
+        matched = [(override, mask) for override, mask in masks if mask.any()]
         keys = rule_of
-        for _, mask in matched:
+        for _, mask in paced(matched, every=1):
             keys = np.unique(2 * keys + mask, return_inverse=True)[1]
         for _, members in groups(keys):
             position = rule_of[members[0]]
@@ -117,6 +118,29 @@ def checked_override(pattern: str, changes: dict[str, Any]) -> Override:
     if given.model is None and given.prior is not None:
         raise Refused(f"the prior suits no model, or needs model= beside it; got {brief(given.prior)}")
     raise causes[-1]
+
+
+def undone_pattern(overrides: Sequence[Override], rules: Sequence[Rule]) -> str | None:
+    """A remembered pattern whose settings were all set back to None, and which no longer makes any difference.
+
+    None also cancels what a rule or an earlier pattern says, so a pattern that may do so is never given.
+    """
+    by_pattern: dict[str, dict[str, Any]] = {}
+    for override in overrides:
+        by_pattern.setdefault(override.pattern, {}).update(override.changes)
+    saying = [(rule.match, msgspec.structs.asdict(rule)) for rule in rules] + list(by_pattern.items())
+    # A prior brings its streams' model along. Patterns that have nothing left but that model are the last choice.
+    for leftovers in ((), ("model", "variance")):
+        for pattern, changes in by_pattern.items():
+            ignored = leftovers if "prior" in changes else ()
+            if any(value is not None for key, value in changes.items() if key not in ignored):
+                continue
+            keys = changes.keys() - ignored
+            setters = (other for other, said in saying if any(said.get(key) is not None for key in keys))
+            if not any(may_overlap(pattern, other) for other in setters):
+                return pattern
+            pause()
+    return None
 
 
 def settle(kind: Kind, dimension: int | None) -> Kind:

@@ -1,37 +1,38 @@
-"""All streams: their names, kinds and rows, and the records of what changed."""
+"""All streams: their names, kinds and rows, the memory that they take, and the records of what changed."""
 
+import math
 import secrets
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from enum import IntFlag
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from conjugated_client.errors import Refused, UnknownStream, brief
+from conjugated_client.errors import OverLimit, Refused, UnknownStream, brief
 from conjugated_client.limits import NAME_RULE
 from conjugated_client.messages import Pattern
 
-from ..models.coding import groups
-from ..models.compiled import BytesOut, Codes, CodesOut, Rows, kernel
+from ..models.coding import distinct, groups
+from ..models.compiled import BytesOut, Codes, CodesOut, Floats, Offsets, Rows, kernel
+from ..pacing import pause
+from .children import first_seen, pairs_of
 from .columns import grown
 from .kinds import Kind, Sample
+from .memory import TIME, Window, raise_to
 from .names import NameIndex
 from .patterns import Glob, has_wildcard
-from .records import Assign, Define, Name, Override, StreamRecord, Write
-from .table import LabelTable, Table
+from .records import Assign, Define, Drop, Name, Override, Retype, StreamRecord, raw
+from .table import TEXT_BYTES, Table
 from .texts import Texts
 
-# Records are cut to about this size, so that none needs much memory to write or read.
-RECORD_BYTES = 1 << 22
-_STREAM_BYTES, _KIND_BYTES = 48, 2000
-NO_LIMIT = 1 << 31
+STREAM_BYTES = TEXT_BYTES + 17  # Its place in the index of names, and in the columns below.
+NO_MEMORY = "the daemon's streams fill their share of its memory (limits.megabytes)"
+# New streams and labels stop here, so that a flood of them leaves room for the windows that exist to fill.
+_NEWCOMERS_SHARE = 0.9
+_STEP_STREAMS = 1 << 16
 _MEMORY = ("half_life", "window")
-
-
-def raw(column: Any) -> bytes:
-    """An array that nothing changes any more, in a form that msgpack writes without another copy."""
-    return memoryview(column.reshape(-1).view(np.uint8))  # type: ignore[return-value]
 
 
 class News(IntFlag):
@@ -46,12 +47,16 @@ _CHANGED = int(News.PUBLISH | News.HISTORY)
 
 
 class Streams:
-    """A stream is known by its name's number. Its kind is 0 if it does not exist."""
+    """A stream is known by its name's number. Its kind is 0 if it does not exist.
+
+    Every method that changes anything counts in `edits` before it does, and rows are marked before they are
+    written. So whoever catches an exception can tell whether the state is still as it was.
+    """
 
     def __init__(self) -> None:
         self.names = NameIndex()
         self.kind_of = np.zeros(1, np.uint32)
-        self.first_row = np.zeros(1, np.uint32)
+        self.slot_of = np.zeros(1, np.uint32)
         self.touched = np.zeros(1)  # Kept only for streams that expire.
         self.kinds: dict[int, Kind] = {}
         self.tables: dict[int, Table] = {}
@@ -59,12 +64,20 @@ class Streams:
         self.overrides: list[Override] = []
         self.count = 0
         self.version = secrets.randbits(48)  # Changes whenever a stream comes, goes or changes its kind.
-        self.garbage_bytes = 0
+        self.edits = 0
+        # What the streams that exist need. It follows from them alone, so every copy of the state agrees on it.
+        self.live_bytes = 0
+        self.ceiling_bytes = math.inf
+        self.latest = -math.inf  # The latest of any table.
+        self.clock_leapt_at = -math.inf
+        self.records: list[StreamRecord] = []  # For the next commit, as are the marked rows of the tables below.
+        self.written: set[Table] = set()
+        self._held_bytes = 0
+        self._held_by_table: Counter[Table] = Counter()
+        self._members: Counter[int] = Counter()  # For each kind.
         self._news, self._unread = np.zeros(1, np.uint8), 0
         self._kind_numbers: dict[bytes, int] = {}
         self._table_numbers: dict[bytes, int] = {}
-        self._records: list[StreamRecord] = []
-        self._written: set[Table] = set()
 
     # Finding
 
@@ -86,10 +99,12 @@ class Streams:
             matched = Glob(pattern).matches(self.names.texts) & (self.kind_of[: self.names.end] > 0)
             return np.flatnonzero(matched).astype(np.uint32)
         names = list(dict.fromkeys(pattern))
+        pause()
         streams = self.names.find(Texts.of(names))
-        if streams.size != len(names) or not self.kind_of[streams].all():
-            for name in names:
-                self.find(name)
+        if streams.size != len(names):
+            raise UnknownStream(f"there is no stream {brief(next(name for name in names if chr(0) in name))}")
+        if not (kinds := self.kind_of[streams]).all():
+            self.find(names[kinds.argmin()])
         return streams
 
     def split_known(self, names: list[str]) -> tuple[list[str], list[str]]:
@@ -112,91 +127,245 @@ class Streams:
             if number:
                 yield self.tables[number], streams[positions]
 
-    def row_count(self, stream: int) -> int:
-        return int(self.table(stream).row_counts(self.first_row[stream : stream + 1])[0])
+    def size(self, stream: int) -> int:
+        """How many numbers a stream's statistics hold, once a window's panes are merged."""
+        table = self.table(stream)
+        width = table.kind.memory.cell_width
+        return width * int(table.series_counts(self.slot_of[stream : stream + 1])[0]) if table.by_label else width
 
-    def read(self, stream: int) -> tuple[Rows, list[str]]:
-        """A stream's rows, which may be a view of the table, and their labels."""
-        table, first = self.table(stream), self.first_row.item(stream)
-        if not isinstance(table, LabelTable):
-            return table.rows[first : first + 1], []
-        rows, _ = table.rows_of(self.first_row[stream : stream + 1])
-        return table.rows.take(rows, axis=0), table.labels.texts.take(table.labels_of(rows)).tolist()
+    def sample(self, stream: int, at: float | None, now: float, prior: dict[str, Any] | None = None) -> Sample:
+        """One stream's statistics, which may be a view of its table."""
+        kind, table = self.kind(stream).with_prior(prior), self.table(stream)
+        if not kind.memory.forgets and not table.by_label:
+            return Sample(kind, table.rows[self.slot_of.item(stream)], [])
+        series, _ = table.series_of(self.slot_of[stream : stream + 1])
+        rows, of_series = table.rows_of(series)
+        labels = table.labels.texts.take(table.label_numbers(series)).tolist() if table.by_label else []
+        return kind.sample(kind.cells_at(table.rows.take(rows, axis=0), of_series, series.size, at, now), labels)
 
-    def sample(self, name: str, at: float | None, now: float, prior: dict[str, Any] | None = None) -> Sample:
-        stream = self.find(name)
-        kind = self.kind(stream).with_prior(prior)
-        rows, labels = self.read(stream)
-        return kind.sample(kind.cells_at(rows, at, now), labels)
+    def find_series(self, table: Table, streams: Codes, labels: Texts, codes: Codes) -> Codes:
+        """The series of each stream or, in a table with labels, of its label `labels[codes[i]]`; else 0."""
+        slots = self.slot_of.take(streams)
+        if not table.by_label:
+            return slots
+        return table.by_label.find(pairs_of(slots, table.labels.find(labels).take(codes)))
+
+    @staticmethod
+    def find_rows(table: Table, series: Codes, times: Floats) -> Codes:
+        """The row of each series that holds data of its time; else 0."""
+        return table.by_pane.find(_pane_pairs(table, series, times)) if table.by_pane else series
+
+    # Memory
 
     @property
-    def held_bytes(self) -> int:
-        rows = sum(table.size * table.row_bytes for table in self.tables.values())
-        return rows + self.names.end * _STREAM_BYTES + len(self.kinds) * _KIND_BYTES
+    def garbage_bytes(self) -> int:
+        """What a compaction would free."""
+        return self._held_bytes + self.names.text_bytes + (self.names.end - 1) * STREAM_BYTES - self.live_bytes
 
-    # Changing
+    @property
+    def held_work(self) -> int:
+        """What going through all streams takes, as the bytes that could be copied in that time."""
+        return self.live_bytes + 50_000 * len(self.kinds)
+
+    def free_tables(self) -> None:
+        """For a store that has been replaced. Whoever still holds it needs only its names and its news."""
+        self.tables, self.written, self._held_by_table = {}, set(), Counter()
+
+    def room(self, for_newcomers: bool) -> float:
+        """How many more bytes new streams and labels may take, or else the panes of those that exist."""
+        return max(self.ceiling_bytes * (_NEWCOMERS_SHARE if for_newcomers else 1) - self.live_bytes, 0)
+
+    def check_room(self, name: str, size: int, for_newcomers: bool = True) -> None:
+        if size > self.room(for_newcomers):
+            raise OverLimit(f"stream {brief(name)} needs more memory, and {NO_MEMORY}")
+
+    def bytes_to_define(self, kind: Kind) -> int:
+        """What the first stream of a kind adds for the kind itself."""
+        return 0 if self._members[self._kind_numbers.get(kind.key, 0)] else kind.held_bytes
+
+    def bytes_to_undefine(self, kind: int, leaving: int) -> int:
+        """What is freed of a kind itself if so many of its streams leave it."""
+        return self.kinds[kind].held_bytes if self._members[kind] == leaving else 0
+
+    def bytes_of(self, table: Table, streams: Codes) -> int:
+        """What these streams of one table add to `live_bytes`."""
+        size = int(self.names.lengths(streams).sum()) + streams.size * (STREAM_BYTES + table.slot_bytes)
+        series, _ = table.series_of(self.slot_of.take(streams))
+        size += _label_bytes(table, series) if table.by_label else 0
+        return size + (int(table.by_pane.counts(series).sum()) * table.pane_bytes if table.by_pane else 0)
+
+    def _account(self, table: Table, live_bytes: int) -> None:
+        self.live_bytes += live_bytes
+        held = table.held_bytes
+        self._held_bytes += held - self._held_by_table[table]
+        self._held_by_table[table] = held
+
+    def _set_kind(self, streams: Codes, kind: int) -> None:
+        steps = [(earlier, -positions.size) for earlier, positions in groups(self.kind_of[streams])]
+        for number, step in [*steps, (kind, streams.size)]:
+            if number:
+                was_used = bool(self._members[number])
+                self._members[number] += step
+                self.live_bytes += self.kinds[number].held_bytes * (bool(self._members[number]) - was_used)
+                self.count += step
+        self.kind_of[streams] = kind
+        self.version += 1
+        self.flag(streams, _CHANGED)
+
+    # Changing streams
 
     def define(self, kind: Kind) -> int:
         """The number of a kind, which is recorded if it is new."""
         if kind.key not in self._kind_numbers:
+            self.edits += 1
             number = self._kind_numbers[kind.key] = len(self.kinds) + 1
             self.kinds[number] = kind
+            self._held_bytes += kind.held_bytes
             if kind.table_key not in self._table_numbers:
                 self._table_numbers[kind.table_key] = len(self.tables) + 1
-                self.tables[len(self.tables) + 1] = (LabelTable if kind.model.labelled else Table)(kind)
+                self.tables[len(self.tables) + 1] = Table(kind)
             self.table_of_kind = grown(self.table_of_kind, number, number + 1)
             self.table_of_kind[number] = self._table_numbers[kind.table_key]
-            self._records.append(Define(kind.settings))
+            self.records.append(Define(kind.settings))
         return self._kind_numbers[kind.key]
 
     def number(self, names: Texts) -> Codes:
         """The numbers of valid names; new ones are recorded."""
+        self.edits += 1
         known = self.names.end
+        # The columns grow first: growing lets reads in, and those must find a place for every name.
+        self.kind_of = grown(self.kind_of, known, known + names.size)
+        self.slot_of = grown(self.slot_of, known, known + names.size)
+        self._news = grown(self._news, known, known + names.size)
         streams = self.names.add(names)
         if self.names.end > known:
-            self.kind_of = grown(self.kind_of, known, self.names.end)
-            self.first_row = grown(self.first_row, known, self.names.end)
-            self._news = grown(self._news, known, self.names.end)
-            self._records.append(self._name_record(known, self.names.end))
+            self.records.append(self.name_record(known, self.names.end))
         return streams
+
+    def name_record(self, first: int, end: int) -> Name:
+        content, starts = self.names.texts
+        return Name(raw(content[starts[first] : starts[end]]))
 
     def assign(self, streams: Codes, kind: int, now: float) -> None:
         """Makes distinct streams empty ones of a kind; kind 0 deletes them."""
-        for table, leaving in self.by_table(streams):
-            rows, _ = table.rows_of(self.first_row[leaving])
-            table.release(rows)
-            self.count -= leaving.size
-            self.garbage_bytes += rows.size * table.row_bytes + leaving.size * _STREAM_BYTES + _KIND_BYTES
-        self.kind_of[streams] = kind
-        self.version += 1
-        self.flag(streams, _CHANGED)
-        if kind:
-            table = self.tables[int(self.table_of_kind[kind])]
-            self.first_row[streams] = table.open(streams.size)
-            self.count += streams.size
-            self.touch(table, streams, now)
-        self._records.append(Assign(streams.tobytes(), kind, now))
+        for step in _in_steps(streams):
+            self.edits += 1
+            leaving = [(table, own, self.bytes_of(table, own)) for table, own in self.by_table(step)]
+            table = self.tables[int(self.table_of_kind[kind])] if kind else None
+            if table:
+                self.touch(table, step, now)
+            slots = table.add_slots(step) if table else 0
+            for earlier, own, size in leaving:
+                earlier.remove_slots(self.slot_of.take(own))
+                self.live_bytes -= size
+            self.slot_of[step] = slots
+            self._set_kind(step, kind)
+            if table:
+                self._account(table, self.bytes_of(table, step))
+            self.records.append(Assign(step.tobytes(), kind, now))
+
+    def retype(self, streams: Codes, kind: int) -> None:
+        """Gives distinct streams another kind of the same table, so that they keep their rows."""
+        for step in _in_steps(streams):
+            self.edits += 1
+            self._set_kind(step, kind)
+            self.records.append(Retype(step.tobytes(), kind))
+
+    def override(self, record: Override) -> None:
+        """Newer changes for a pattern replace older ones. A record without changes forgets the pattern."""
+        self.edits += 1
+        replaced = {*record.changes, *(_MEMORY if any(map(record.changes.get, _MEMORY)) else ())}
+        for older in self.overrides:
+            if older.pattern == record.pattern:
+                kept = older.changes if record.changes else {}
+                older.changes = {key: value for key, value in kept.items() if key not in replaced}
+        self.overrides = [each for each in (*self.overrides, Override(record.pattern, record.changes)) if each.changes]
+        self.records.append(record)
+
+    # Changing rows
+
+    def locate_series(self, table: Table, streams: Codes, labels: Texts, codes: Codes) -> Codes:
+        """As `find_series`, but makes those that are missing."""
+        series = self.find_series(table, streams, labels, codes)
+        if series.all():
+            return series
+        self.edits += 1
+        missing = np.flatnonzero(series == 0)
+        firsts, places = first_seen(codes[missing].astype(np.int64))
+        numbers = table.labels.add(labels.take(codes[missing[firsts]])).take(places)
+        pairs = pairs_of(self.slot_of.take(streams[missing]), numbers)
+        firsts, places = first_seen(pairs)
+        added = table.add_series(pairs[firsts])
+        self._account(table, _label_bytes(table, added))
+        series[missing] = added.take(places)
+        return series
+
+    def locate_rows(self, table: Table, series: Codes, times: Floats) -> Codes:
+        """As `find_rows`, but makes those that are missing."""
+        if not table.by_pane:
+            return series
+        self.edits += 1
+        pairs = _pane_pairs(table, series, times)
+        rows = table.by_pane.find(pairs)
+        if not rows.all():
+            missing = np.flatnonzero(rows == 0)
+            firsts, places = first_seen(pairs[missing])
+            rows[missing] = table.add_panes(pairs[missing[firsts]], times[missing[firsts]]).take(places)
+            self._account(table, firsts.size * table.pane_bytes)
+        raise_to(table.newest, table.slots_at(series), 1, times)
+        return rows
+
+    def mark(self, table: Table, rows: Codes, owners: Codes, now: float) -> None:
+        """Says that rows of these streams are about to change, so that the next commit holds them."""
+        self.edits += 1
+        table.mark(rows)
+        self.written.add(table)
+        self.touch(table, owners, now)
+        self.flag(owners, _CHANGED)
+        self._note_time(table, now)
+
+    def write(self, table: Table, streams: Codes, labels: Texts, codes: Codes, cells: Rows) -> Codes:
+        """Puts cell i in the row that its stream, its label and its time lead to. Gives those rows."""
+        self.edits += 1
+        series = self.locate_series(table, streams, labels, codes)
+        rows = self.locate_rows(table, series, cells[:, TIME].copy()) if table.by_pane else series
+        table.rows[rows] = cells
+        self._note_time(table, cells[:, TIME].max(initial=-np.inf) if table.kind.memory.forgets else -np.inf)
+        return rows
+
+    def drop(self, table: Table, rows: Codes) -> None:
+        """Removes distinct rows of labels or panes. A label goes with its last pane."""
+        if not rows.size:
+            return
+        self.edits += 1
+        series = table.series_at(rows)
+        record = Drop(raw(table.streams_at(series)), raw(table.rows[rows, TIME]))
+        if table.by_label:
+            labels, codes = table.distinct_labels(series)
+            record.labels, record.label_codes = raw(labels.content), raw(codes)
+        self.records.append(record)
+        table.remove_rows(rows)
+        self.live_bytes -= rows.size * table.pane_bytes
+        self.drop_unused_labels(table, series)
+
+    def drop_unused_labels(self, table: Table, series: Codes) -> None:
+        """Removes those of these series that are labels without a row. No commit holds such a one."""
+        if table.by_label:
+            unused = distinct(series[table.by_pane.counts(series) == 0] if table.by_pane else series)
+            self.live_bytes -= _label_bytes(table, unused)
+            table.by_label.remove(unused)
 
     def touch(self, table: Table, streams: Codes, now: Any) -> None:
         if table.kind.settings.expire_after:
             self.touched = grown(self.touched, self.touched.size, self.names.end)
             self.touched[streams] = now
 
-    def locate(self, table: Table, streams: Codes, labels: Texts, codes: Codes, limit: int = NO_LIMIT) -> Codes:
-        """The row of each stream or, in a table with labels, of its label `labels[codes[i]]`."""
-        if not isinstance(table, LabelTable):
-            return self.first_row.take(streams)
-        rows = table.locate(self.first_row, streams, table.labels.add(labels).take(codes), limit)
-        if not rows.all():  # Labels past the limit stay in the index until the next compaction.
-            self.garbage_bytes += int((labels.lengths()[np.unique(codes[rows == 0])] + _STREAM_BYTES).sum())
-        return rows
+    def _note_time(self, table: Table, time: float) -> None:
+        if time > table.latest and table.kind.memory.forgets:
+            table.latest = time
+            self.latest = max(self.latest, time)
 
-    def mark(self, table: Table, rows: Codes, owners: Codes, now: float) -> None:
-        """Says that rows changed, so that the next commit holds them."""
-        table.mark(rows, owners)
-        self.touch(table, owners, now)
-        self.flag(owners, _CHANGED)
-        self._written.add(table)
+    # News
 
     def flag(self, streams: Codes, news: int) -> None:
         _flag(self._news, streams, int(news))
@@ -210,91 +379,27 @@ class Streams:
         flagged = np.empty(self.names.end + 1, np.uint32)
         return flagged[: _take_flagged(self._news[: self.names.end], int(news), flagged)]
 
-    def override(self, record: Override) -> None:
-        """Newer changes for a pattern replace older ones, so that repeating `configure` adds nothing."""
-        replaced = {*record.changes, *(_MEMORY if any(map(record.changes.get, _MEMORY)) else ())}
-        for older in self.overrides:
-            if older.pattern == record.pattern:
-                older.changes = {key: value for key, value in older.changes.items() if key not in replaced}
-        self.overrides = [older for older in self.overrides if older.changes]
-        self.overrides.append(Override(record.pattern, record.changes))
-        self._records.append(record)
-
-    # Records
-
     @property
     def has_changes(self) -> bool:
-        return bool(self._records or self._written)
+        return bool(self.records or self.written)
 
-    def take_records(self) -> list[StreamRecord]:
-        """What changed since the last call."""
-        records, self._records = self._records, []
-        while self._written:
-            table = self._written.pop()
-            records += self._writes(table, *table.take_changes())
-        return records
 
-    def forget_changes(self) -> None:
-        self._records = []
-        while self._written:
-            self._written.pop().take_changes()
+def _in_steps(streams: Codes) -> Iterator[Codes]:
+    for start in range(0, streams.size, _STEP_STREAMS):
+        if start:
+            pause()
+        yield streams[start : start + _STEP_STREAMS]
 
-    def snapshot(self, now: float) -> Callable[[], list[StreamRecord]]:
-        """What makes the records that rebuild everything, with the same numbers.
 
-        It may run later, on another thread. The streams are then still those of now, but a row that has changed
-        since may be read half-written: the records of those changes must follow.
-        """
-        end = self.names.end
-        kind_of, first_row = self.kind_of[:end].copy(), self.first_row[:end].copy()
-        defined: list[StreamRecord] = [Define(kind.settings) for kind in self.kinds.values()]
-        defined += [Override(override.pattern, override.changes) for override in self.overrides]
-        defined += [self._name_record(first, min(first + (1 << 16), end)) for first in range(1, end, 1 << 16)]
+def _pane_pairs(table: Table, series: Codes, times: Floats) -> Offsets:
+    window = table.kind.memory
+    assert isinstance(window, Window)
+    return pairs_of(series, window.keys(times))
 
-        def copy() -> list[StreamRecord]:
-            records = defined + [Assign(raw(own.astype(np.uint32)), kind, now) for kind, own in groups(kind_of) if kind]
-            for number, members in groups(self.table_of_kind.take(kind_of)):
-                if number:
-                    rows, owners = self.tables[number].rows_of(first_row.take(members))
-                    records += self._writes(self.tables[number], rows, members.take(owners).astype(np.uint32))
-            return records
 
-        return copy
-
-    def _name_record(self, first: int, end: int) -> Name:
-        content, starts = self.names.texts
-        return Name(raw(content[starts[first] : starts[end]]))
-
-    def _writes(self, table: Table, all_rows: Codes, all_owners: Codes) -> Iterator[Write]:
-        step = max(RECORD_BYTES // table.row_bytes, 1)
-        for start in range(0, all_rows.size, step):
-            rows, owners = all_rows[start : start + step], all_owners[start : start + step]
-            write = Write(raw(owners), raw(table.rows.take(rows, axis=0)))
-            if isinstance(table, LabelTable):
-                labels, codes = table.distinct_labels(rows)
-                write.labels, write.label_codes = raw(labels.content), raw(codes)
-            if table.kind.settings.expire_after:
-                write.touched = raw(self.touched[owners])
-            yield write
-
-    def replay(self, record: StreamRecord) -> None:
-        match record:
-            case Define():
-                self.define(Kind(record.settings))
-            case Name():
-                self.number(Texts.split(record.names))
-            case Assign():
-                self.assign(np.frombuffer(record.streams, np.uint32).copy(), record.kind, record.time)
-            case Override():
-                self.override(record)
-            case Write():
-                streams = np.frombuffer(record.streams, np.uint32).copy()
-                table = self.table(int(streams[0]))
-                codes = np.frombuffer(record.label_codes, np.uint32)
-                rows = self.locate(table, streams, Texts.split(record.labels), codes)
-                table.rows[rows] = np.frombuffer(record.rows).reshape(rows.size, -1)
-                self.touch(table, streams, np.frombuffer(record.touched))
-        self._records.clear()
+def _label_bytes(table: Table, series: Codes) -> int:
+    """A label's text is counted for each stream that has it, though they share it."""
+    return series.size * (table.label_bytes + TEXT_BYTES) + int(table.labels.lengths(table.label_numbers(series)).sum())
 
 
 @kernel

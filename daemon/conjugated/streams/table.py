@@ -1,182 +1,181 @@
-"""Column tables: a row of statistics for each stream, or for each label of a stream."""
+"""A column table: the statistics of all streams that take in data alike.
+
+A stream has a *slot* in its table. It has one *series* of observations or, if its model has labels, one for each
+label. A series has one *row* of statistics or, under a window, one for each pane that holds data. Where there is
+only one, the slot's number is also the series', and the series' number is also the row's. Number 0 is never used.
+"""
 
 import numpy as np
 
-from ..models.coding import compress
-from ..models.compiled import BytesOut, Codes, CodesOut, Offsets, OffsetsOut, inlined, kernel, prefetch
-from .columns import grown, slot_count, zeros
+from ..models.coding import compress, sequence
+from ..models.compiled import BytesOut, Codes, CodesOut, Floats, Offsets, kernel
+from .children import CHILD_BYTES, ChildIndex
+from .columns import grown
 from .kinds import Kind
-from .names import SEED, NameIndex
+from .memory import TIME
+from .names import NameIndex
 from .texts import Texts
+
+TEXT_BYTES = 24  # What an index of texts takes for each, beside the text itself.
+_PARENT_BYTES = 8
 
 
 class Table:
-    """Row 0 belongs to no stream. Rows that streams give up are left until the next compaction."""
+    """Rows of labels and panes are used again once removed. Slots are left until the next compaction."""
 
     def __init__(self, kind: Kind) -> None:
         self.kind = kind  # Any one of the kinds that share the table.
-        self.size = 1
-        self.rows = np.zeros((1, kind.memory.row_width))
-        self._changed = np.zeros(1, np.uint8)
-        self._changes: list[tuple[Codes, Codes]] = []
+        self.rows = np.zeros((1, kind.memory.cell_width))
+        self.labels = NameIndex()
+        self.by_label = ChildIndex() if kind.model.labelled else None
+        self.by_pane = ChildIndex() if kind.memory.has_panes else None
+        # Under a window, for each slot: the time of its newest observation, and the pane at its last trim.
+        self.newest = np.zeros(1)
+        self.trimmed = np.zeros(1)
+        self.latest = -np.inf  # No row has a later time, other than by a producer's `at=`.
+        self._slot_end = 1
+        self._streams = np.zeros(1, np.uint32)  # For each slot.
+        self._changed = np.zeros(1, np.uint8)  # For each row.
+        self._changes: list[Codes] = []
+        self.slot_bytes, self.label_bytes, self.pane_bytes = bytes_for_each(kind)
 
     @property
     def row_bytes(self) -> int:
         return int(self.rows.strides[0])
 
-    def reserve(self, more: int) -> None:
-        self.rows = grown(self.rows, self.size, self.size + more)
-        self._changed = grown(self._changed, self.size, self.size + more)
+    @property
+    def row_end(self) -> int:
+        index = self.by_pane or self.by_label
+        return index.end if index else self._slot_end
 
-    def open(self, streams: int) -> Codes:
-        """A first row for each of some new streams."""
-        self.reserve(streams)
-        self.size += streams
-        return np.arange(self.size - streams, self.size, dtype=np.uint32)
+    @property
+    def held_bytes(self) -> int:
+        """With what removed streams, labels and panes have left behind."""
+        held = (self._slot_end - 1) * self.slot_bytes
+        if self.by_label:
+            held += (self.by_label.end - 1) * self.label_bytes + self.labels.text_bytes + self.labels.end * TEXT_BYTES
+        if self.by_pane:
+            held += (self.by_pane.end - 1) * self.pane_bytes
+        return held
 
-    def rows_of(self, firsts: Codes) -> tuple[Codes, Codes]:
-        """All rows of the streams with these first rows, and the position in `firsts` of each one's owner."""
-        return firsts, np.arange(firsts.size, dtype=np.uint32)
+    # From streams to rows
 
-    def row_counts(self, firsts: Codes) -> Codes:
-        return np.ones_like(firsts)
+    def series_of(self, slots: Codes) -> tuple[Codes, Codes]:
+        """All series of these slots, and for each its slot's position in `slots`."""
+        return self.by_label.children(slots) if self.by_label else (slots, sequence(slots.size))
 
-    def release(self, rows: Codes) -> None:
-        self._changed[rows] = 0
+    def series_counts(self, slots: Codes) -> Codes:
+        return self.by_label.counts(slots) if self.by_label else np.ones_like(slots)
 
-    def mark(self, rows: Codes, owners: Codes) -> None:
-        """Notes rows for the next commit."""
-        fresh = np.empty(rows.size, np.uint32)
-        fresh = fresh[: _mark(self._changed, rows, fresh)]
-        if fresh.size:
-            self._changes.append((rows.take(fresh), owners.take(fresh)))
+    def rows_of(self, series: Codes) -> tuple[Codes, Codes]:
+        """All rows of these series, and for each its series' position in `series`.
 
-    def take_changes(self) -> tuple[Codes, Codes]:
-        """The rows marked since the last call, and their streams."""
-        nothing = np.empty(0, np.uint32)
-        rows, owners = (np.concatenate(part) for part in zip((nothing, nothing), *self._changes, strict=True))
-        self._changes.clear()
-        held = self._changed.take(rows).view(bool)
-        self._changed[rows] = 0
-        return (rows, owners) if held.all() else (rows[held], owners[held])
+        Panes come in the order of time, so that every copy of the state merges them to the same last digit.
+        """
+        return self.by_pane.children(series, by_key=True) if self.by_pane else (series, sequence(series.size))
 
+    def label_numbers(self, series: Codes) -> Codes:
+        assert self.by_label is not None
+        return self.by_label.keys(series)
 
-@kernel
-def _mark(changed: BytesOut, rows: Codes, fresh: CodesOut) -> int:
-    found = 0
-    for i in range(rows.size):
-        fresh[found] = i
-        found += changed[rows[i]] == 0
-        changed[rows[i]] = 1
-    return found
+    # From rows to streams
 
+    def series_at(self, rows: Codes) -> Codes:
+        return self.by_pane.parents(rows) if self.by_pane else rows
 
-NEXT, RANK = 0, 1
+    def slots_at(self, series: Codes) -> Codes:
+        return self.by_label.parents(series) if self.by_label else series
 
+    def streams_at(self, series: Codes) -> Codes:
+        return self._streams.take(self.slots_at(series))
 
-class LabelTable(Table):
-    """A stream's rows form a chain, newest first, and a hash index finds one by stream and label."""
-
-    def __init__(self, kind: Kind) -> None:
-        super().__init__(kind)
-        self.labels = NameIndex()
-        self._keys = np.zeros(1, np.int64)  # stream << 32 | label; 0 once released.
-        self._links = np.zeros(2, np.uint32)  # NEXT and RANK, for each row.
-        self._slots = np.zeros(slot_count(0), np.uint32)
-
-    def open(self, streams: int) -> Codes:
-        return np.zeros(streams, np.uint32)
-
-    def row_counts(self, firsts: Codes) -> Codes:
-        return self._links[RANK::2][firsts]
-
-    def rows_of(self, firsts: Codes) -> tuple[Codes, Codes]:
-        lengths = self.row_counts(firsts)
-        rows = np.empty(int(lengths.sum()), np.uint32)
-        _follow_chains(self._links, firsts, rows)
-        return rows, np.repeat(np.arange(firsts.size, dtype=np.uint32), lengths)
-
-    def labels_of(self, rows: Codes) -> Codes:
-        return self._keys.take(rows).astype(np.uint32)
-
-    def distinct_labels(self, rows: Codes) -> tuple[Texts, Codes]:
-        """The labels of these rows, each once, and every row's position among them."""
-        used, codes = compress(self.labels_of(rows), self.labels.end)
+    def distinct_labels(self, series: Codes) -> tuple[Texts, Codes]:
+        """The labels of these series, each once, and every series' position among them."""
+        used, codes = compress(self.label_numbers(series), self.labels.end)
         return self.labels.texts.take(used), codes
 
-    def release(self, rows: Codes) -> None:
-        super().release(rows)
-        self._keys[rows] = 0
+    # Adding and removing
 
-    def locate(self, first_rows: CodesOut, streams: Codes, labels: Codes, limit: int) -> Codes:
-        """The row for each stream and label, made if need be; 0 where the stream has `limit` labels."""
-        needed = self.size + streams.size
-        self.reserve(streams.size)
-        self._keys = grown(self._keys, self.size, needed)
-        self._links = grown(self._links, 2 * self.size, 2 * needed)
-        if slot_count(needed) > self._slots.size:
-            self._slots = zeros((slot_count(needed),), np.uint32)
-            _rehash(self._slots, self._keys, self.size, SEED)
-        rows = np.empty(streams.size, np.uint32)
-        index = (self._slots, self._keys, self._links)
-        self.size = _locate(*index, self.size, first_rows, streams, labels, limit, SEED, rows)
+    def add_slots(self, streams: Codes) -> Codes:
+        known, end = self._slot_end, self._slot_end + streams.size
+        self._streams = grown(self._streams, known, end)
+        self._streams[known:end] = streams
+        if self.by_pane:
+            self.newest = grown(self.newest, known, end)
+            self.trimmed = grown(self.trimmed, known, end)
+            self.newest[known:end] = self.trimmed[known:end] = -np.inf
+        self._reserve(self.by_label or self.by_pane, known, end)
+        self._slot_end = end
+        return np.arange(known, end, dtype=np.uint32)
+
+    def add_series(self, pairs: Offsets) -> Codes:
+        """For distinct new pairs of a slot and a label's number."""
+        assert self.by_label is not None
+        known = self.by_label.end
+        self._reserve(self.by_pane, known, known + pairs.size)
+        return self.by_label.add(pairs)
+
+    def add_panes(self, pairs: Offsets, times: Floats) -> Codes:
+        """For distinct new pairs of a series and a pane's key, each with a time within that pane."""
+        assert self.by_pane is not None
+        known = self.by_pane.end
+        self._reserve(None, known, known + pairs.size)
+        rows = self.by_pane.add(pairs)
+        self.rows[rows, TIME] = times
         return rows
 
+    def _reserve(self, children: ChildIndex | None, known: int, end: int) -> None:
+        """Makes room for new parents of `children` or, without any, for new rows."""
+        if children:
+            children.reserve_parents(known, end)
+        else:
+            self.rows = grown(self.rows, known, end)
+            self._changed = grown(self._changed, known, end)
 
-@inlined
-def _home(key: int, seed: int, slots: int) -> int:
-    mixed = np.uint64(key ^ seed) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return int(np.int64(mixed >> np.uint64(32))) & (slots - 1)
+    def remove_slots(self, slots: Codes) -> None:
+        """Their rows stay where they are, but belong to no stream."""
+        self._streams[slots] = 0
+
+    def remove_rows(self, rows: Codes) -> None:
+        self._changed[rows] = 0
+        if self.by_pane:
+            self.by_pane.remove(rows)
+        self.rows[rows] = 0
+
+    # What the next commit must hold
+
+    def mark(self, rows: Codes) -> None:
+        fresh = np.empty(rows.size, np.uint32)
+        if found := _set_marks(self._changed, rows, 1, fresh):
+            self._changes.append(fresh if found == rows.size else fresh[:found].copy())
+
+    @property
+    def changed_bytes(self) -> int:
+        return sum(map(len, self._changes)) * self.row_bytes
+
+    def take_changes(self) -> Codes:
+        """The rows that were marked since the last call, and not removed since."""
+        marked = np.concatenate([np.empty(0, np.uint32), *self._changes])
+        self._changes.clear()
+        rows = np.empty(marked.size, np.uint32)
+        return rows[: _set_marks(self._changed, marked, 0, rows)]
+
+
+def bytes_for_each(kind: Kind) -> tuple[int, int, int]:
+    """The memory that a slot, a label and a pane take in a table of this kind."""
+    row = 8 * kind.memory.cell_width + 1
+    if not kind.memory.has_panes:
+        return (4 + _PARENT_BYTES, CHILD_BYTES + row, 0) if kind.model.labelled else (4 + row, 0, 0)
+    label = CHILD_BYTES + _PARENT_BYTES if kind.model.labelled else 0
+    return 20 + _PARENT_BYTES, label, CHILD_BYTES + row
 
 
 @kernel
-def _locate(
-    slots: CodesOut,
-    keys: OffsetsOut,
-    links: CodesOut,
-    size: int,
-    first_rows: CodesOut,
-    streams: Codes,
-    labels: Codes,
-    limit: int,
-    seed: int,
-    rows: CodesOut,
-) -> int:
+def _set_marks(marks: BytesOut, rows: Codes, mark: int, altered: CodesOut) -> int:
+    """Lists the rows whose mark this alters, each once, and gives how many."""
+    found = 0
     for i in range(rows.size):
-        rows[i] = _home((np.int64(streams[i]) << 32) | labels[i], seed, slots.size)
-    for i in range(rows.size):
-        if i + 32 < rows.size:
-            prefetch(slots, rows[i + 32])
-            prefetch(keys, slots[rows[i + 16]])
-        key, slot = (np.int64(streams[i]) << 32) | labels[i], np.int64(rows[i])
-        while slots[slot] and keys[slots[slot]] != key:
-            slot = (slot + 1) & (slots.size - 1)
-        if not slots[slot]:
-            first = first_rows[streams[i]]
-            if links[2 * first + RANK] < limit:
-                keys[size], links[2 * size + NEXT], links[2 * size + RANK] = (key, first, links[2 * first + RANK] + 1)
-                slots[slot] = first_rows[streams[i]] = size
-                size += 1
-        rows[i] = slots[slot]
-    return size
-
-
-@kernel
-def _rehash(slots: CodesOut, keys: Offsets, size: int, seed: int) -> None:
-    for row in range(1, size):
-        if keys[row]:
-            slot = _home(keys[row], seed, slots.size)
-            while slots[slot]:
-                slot = (slot + 1) & (slots.size - 1)
-            slots[slot] = row
-
-
-@kernel
-def _follow_chains(links: Codes, firsts: Codes, rows: CodesOut) -> None:
-    filled = 0
-    for row in firsts:
-        while row:
-            rows[filled] = row
-            filled += 1
-            row = links[2 * row + NEXT]
+        altered[found] = rows[i]
+        found += marks[rows[i]] != mark
+        marks[rows[i]] = mark
+    return found

@@ -7,16 +7,19 @@ import numpy as np
 from conjugated_client import limits, messages
 from conjugated_client.errors import BadRequest, Refused, brief
 
+from ...models.statistic import COUNT
 from ...streams.corrections import correct
 from ...streams.ingest import LIVE_SECONDS
+from ...streams.installing import absorb, growth
 from ...streams.kinds import Kind
+from ...streams.memory import TIME, Window
 from ...streams.merging import check_merge
-from ...streams.parcels import absorb, extract
+from ...streams.parcels import extract
 from ...streams.rules import settle
 from ...streams.store import News
 from ...streams.summaries import parcel_of, parts_of
 from ...streams.texts import Texts
-from ..engine import Engine, Later, Right, operation
+from ..engine import Engine, Lane, Later, Right, operation
 from .managing import create_stream
 from .observing import batch_of_one
 
@@ -41,12 +44,12 @@ def amend(engine: Engine, request: messages.Amend, now: float) -> None:
     correct(engine.streams, engine.policy, batch_of_one(request, request.old), batch_of_one(request, request.new), now)
 
 
-@operation(Right.READ, slow=True)
+@operation(Right.READ, slow=True, lane=Lane.BULK)
 def summary(engine: Engine, request: messages.GetSummary, now: float) -> Any:
     """A stream's settings and sufficient statistics."""
     ((parcel, _),) = extract(engine.streams, engine.streams.select([request.stream]))
     parcel.kind.require_mergeable("part in a merge")
-    return Later(lambda: messages.Summary(parcel.kind.settings, next(parts_of(parcel))))
+    return Later(lambda: messages.Summary(parcel.kind.settings, next(parts_of(parcel, now))))
 
 
 @operation(Right.WRITE)
@@ -54,18 +57,28 @@ def merge(engine: Engine, request: messages.Merge, now: float) -> None:
     """Adds a summary's data to a stream. A new stream follows its rule, or else the summary's settings."""
     streams, name = engine.streams, request.stream
     parcel = parcel_of(Kind(request.summary.settings), [name], [request.summary.parts])
-    memory = parcel.kind.memory
-    if memory.forgets and memory.newest(parcel.rows).max(initial=now) > now + limits.SECONDS_AHEAD:
+    counts = parcel.rows[:, COUNT]
+    times = parcel.rows[:, TIME] if parcel.kind.memory.forgets else np.full(counts.size, now)
+    newest = times[counts > 0].max(initial=-np.inf)
+    if newest > now + limits.SECONDS_AHEAD:
         raise Refused(f"the summary for stream {brief(name)} is more than a minute ahead of the daemon's clock")
     held = streams.kind(streams.find(name)) if streams.exists(name) else None
     kind = settle(held or _kind_for(engine, name, parcel.kind), parcel.kind.settings.dimension)
-    check_merge(kind, name, streams.read(streams.find(name))[1] if held else [], parcel, engine.policy)
-    if kind is not held:
+    has_labels = held is not None and held.model.labelled
+    held_labels = streams.sample(streams.find(name), None, now).data.labels if has_labels else []
+    check_merge(kind, name, held_labels, parcel, engine.policy)
+    if kind is held:
+        new_labels, size = growth(streams, streams.select([name]), parcel, now)
+        streams.check_room(name, size, for_newcomers=bool(new_labels.any()))
+    else:
+        streams.check_room(name, parcel.bytes_as(kind) + streams.bytes_to_define(kind))
         create_stream(engine, name, kind, now)
-    members = np.array([streams.find(name)], np.uint32)
+    members = streams.select([name])
     absorb(streams, members, parcel, now)
-    if not memory.forgets or memory.newest(parcel.rows).max(initial=-np.inf) >= now - LIVE_SECONDS:
+    if newest >= now - LIVE_SECONDS:
         streams.flag(members, News.LIVE)
+    if isinstance(kind.memory, Window) and (late := int(min(counts[kind.memory.has_left(times, now)].sum(), 2**53))):
+        engine.counters.late.add(late, now, stream=name)
 
 
 def _kind_for(engine: Engine, name: str, summarised: Kind) -> Kind:

@@ -5,6 +5,7 @@ from typing import Any
 
 from conjugated_client import messages
 
+from ...budget import MEGABYTE, process_bytes
 from ...logs import Tally
 from ..engine import Engine, Right, operation
 
@@ -28,6 +29,10 @@ def status(engine: Engine, request: messages.Status, now: float) -> dict[str, An
         "producers": len(engine.state.producers),
         "alerts_firing": len(engine.state.alerts.firing),
         "alert_events": engine.state.alerts.last_number,
+        "memory_bytes": process_bytes()[1],
+        "memory_limit_bytes": engine.budget.megabytes * MEGABYTE,
+        "stream_bytes": engine.streams.live_bytes,
+        "stream_limit_bytes": engine.budget.stream_bytes,
         **counters,
         **engine.about(),
     }

@@ -9,6 +9,7 @@ import numpy as np
 from conjugated_client import messages
 from conjugated_client.errors import OverLimit, Refused
 
+from ...budget import claim
 from ...inference import decisions, predictions
 from ...inference.arms import Arms, proper_posterior, scalar
 from ...inference.curves import LogCurve
@@ -20,7 +21,7 @@ from ...models.categorical import ONE_LABEL
 from ...models.figures import Undefined
 from ...models.lognormal import LognormalMean
 from ...streams.kinds import Sample
-from ..engine import Engine, Later, Right, operation
+from ..engine import Engine, Lane, Later, Right, operation
 from .estimating import answer, checked_time
 
 MOST_COMPARED = 1000
@@ -45,6 +46,7 @@ def _now_or_later(quick: bool, compute: Callable[[], Any]) -> Any:
 def _check_draws(numbers: int) -> None:
     if numbers > MOST_DRAWN_NUMBERS:
         raise OverLimit(f"that would draw {numbers} numbers; the limit is {MOST_DRAWN_NUMBERS}")
+    claim(48 * numbers)
 
 
 @operation(Right.READ)
@@ -98,7 +100,7 @@ def log_bayes_factor(engine: Engine, request: messages.LogBayesFactor, now: floa
     return answer(engine, request, now, compute)
 
 
-@operation(Right.READ)
+@operation(Right.READ, lane=Lane.BULK)
 def sample(engine: Engine, request: messages.Sample, now: float) -> Any:
     """Independent draws from the joint posterior."""
 
@@ -113,7 +115,7 @@ def sample(engine: Engine, request: messages.Sample, now: float) -> Any:
     return answer(engine, request, now, compute, request.n <= 100)
 
 
-@operation(Right.READ)
+@operation(Right.READ, lane=Lane.BULK)
 def compare(engine: Engine, request: messages.Compare, now: float) -> Any:
     """Each stream's chance of being the best, the loss in choosing it, and its distance from a baseline."""
     arms = _arms(engine, request.streams, request.at, now, 2, MOST_COMPARED)
@@ -148,14 +150,14 @@ def classify(engine: Engine, request: messages.Classify, now: float) -> Any:
     return _now_or_later(quick, lambda: predictions.classify(arms, request, now))
 
 
-@operation(Right.READ, slow=True)
+@operation(Right.READ, slow=True, lane=Lane.BULK)
 def pool(engine: Engine, request: messages.Pool, now: float) -> Later:
     """The prior that similar streams share, and each one's estimate under it."""
     arms = _arms(engine, request.pattern, request.at, now, 3, math.inf)
     return Later(lambda: fit_pool(arms, request))
 
 
-@operation(Right.READ, slow=True)
+@operation(Right.READ, slow=True, lane=Lane.BULK)
 def mcmc(engine: Engine, request: messages.Mcmc, now: float) -> Any:
     """The posterior under priors that are not conjugate."""
     return answer(

@@ -1,21 +1,24 @@
 """Estimates out."""
 
-import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from conjugated_client import messages
 from conjugated_client.errors import Refused
 
+from ...budget import claim
 from ...inference.arms import Arms
 from ...inference.estimates import estimate, number, plain
 from ...inference.tables import DEFAULT_FIELDS, check_fields, tabulate
 from ...models.figures import Undefined
 from ...streams.kinds import Sample
 from ...streams.merging import combined
-from ...streams.parcels import Parcel, extract
-from ..engine import Engine, Later, Right, operation
+from ...streams.parcels import extract
+from ..engine import Engine, Lane, Later, Right, operation
 
 # Above this many numbers (labels, or a matrix), a stream's answers take more than a millisecond or so.
 _QUICK_NUMBERS = 1000
@@ -29,14 +32,17 @@ def checked_time(at: float | None) -> float | None:
 
 def answer(engine: Engine, request: Any, now: float, compute: Callable[[Sample], Any], quick: bool = True) -> Any:
     """What `compute` makes of the request's stream: at once, or on a copy if it or the stream is large."""
-    sample = engine.streams.sample(request.stream, checked_time(request.at), now, getattr(request, "prior", None))
-    if quick and sample.cells.size <= _QUICK_NUMBERS:
-        return compute(sample)
-    return Later(functools.partial(compute, sample._replace(cells=sample.cells.copy())))
+    streams, at, prior = engine.streams, checked_time(request.at), getattr(request, "prior", None)
+    stream = streams.find(request.stream)
+    if quick and streams.size(stream) <= _QUICK_NUMBERS:
+        return compute(streams.sample(stream, at, now, prior))
+    ((parcel, _),) = extract(streams, np.array([stream], np.uint32))
 
+    def compute_on_copy() -> Any:
+        claim(parcel.answer_bytes)
+        return compute(next(replace(parcel, kind=parcel.kind.with_prior(prior)).samples(at, now)))
 
-def copies(engine: Engine, pattern: messages.Pattern) -> list[Parcel]:
-    return [parcel for parcel, _ in extract(engine.streams, engine.streams.select(pattern))]
+    return Later(compute_on_copy)
 
 
 @operation(Right.READ)
@@ -68,7 +74,7 @@ def query(engine: Engine, request: messages.Query, now: float) -> Any:
     return answer(engine, request, now, lambda sample: estimate(sample, request.stream, request.level))
 
 
-@operation(Right.READ, slow=True)
+@operation(Right.READ, slow=True, lane=Lane.BULK)
 def table(engine: Engine, request: messages.Table, now: float) -> Later:
     """Estimates of many streams as columns: by name for a glob, in the order given for a list."""
     fields = DEFAULT_FIELDS if request.fields is None else list(dict.fromkeys(request.fields))
@@ -77,10 +83,11 @@ def table(engine: Engine, request: messages.Table, now: float) -> Later:
     return Later(lambda: tabulate(arms, fields, request.level, by_name=isinstance(request.pattern, str)))
 
 
-@operation(Right.READ, slow=True)
+@operation(Right.READ, slow=True, lane=Lane.BULK)
 def combine(engine: Engine, request: messages.Combine, now: float) -> Later:
     """As `query`, over the merged data of streams with like settings."""
-    parcels, at = copies(engine, request.pattern), checked_time(request.at)
+    at = checked_time(request.at)
+    parcels = [parcel for parcel, _ in extract(engine.streams, engine.streams.select(request.pattern))]
     name = request.pattern if isinstance(request.pattern, str) else f"{len(set(request.pattern))} streams"
     return Later(lambda: estimate(combined(parcels, at, now, request.prior), name, request.level))
 

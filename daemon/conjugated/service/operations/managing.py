@@ -12,10 +12,14 @@ from conjugated_client.messages import Settings
 
 from ...models.coding import groups
 from ...models.compiled import Codes
+from ...pacing import pause
 from ...streams.kinds import Kind, changed
 from ...streams.merging import reconfigure
 from ...streams.patterns import has_wildcard
-from ...streams.rules import checked_override, settle
+from ...streams.records import Override
+from ...streams.rules import checked_override, settle, undone_pattern
+from ...streams.store import STREAM_BYTES
+from ...streams.table import bytes_for_each
 from ...streams.texts import Texts
 from ..engine import Engine, Right, operation
 
@@ -28,6 +32,7 @@ def create_stream(engine: Engine, name: str, kind: Kind, now: float) -> None:
         raise Refused(f"a stream's name is {NAME_RULE}; got {brief(name)}")
     engine.policy.check_room(name, streams.count + (not streams.exists(name)))
     engine.policy.check_labels(name, len(kind.settings.categories or ()))
+    streams.check_room(name, streams.bytes_to_define(kind) + STREAM_BYTES + len(name) + bytes_for_each(kind)[0])
     streams.assign(streams.number(Texts.of([name])), streams.define(kind), now)
 
 
@@ -69,17 +74,28 @@ def configure(engine: Engine, request: messages.Configure, now: float) -> int:
     """Changes the settings of matching streams, and of those yet to come, and keeps their data. Gives how many."""
     streams, pattern = engine.streams, request.pattern
     changes = {key: value for key in Settings.__struct_fields__ if (value := getattr(request, key, UNSET)) is not UNSET}
-    chosen, override = streams.select(pattern), None
+    chosen = streams.select(pattern)
+    overrides = []
     if changes and isinstance(pattern, str) and (has_wildcard(pattern) or not chosen.size):
-        if len({pattern, *(override.pattern for override in streams.overrides)}) > MOST_CONFIGURED_PATTERNS:
-            raise OverLimit(
-                f"configure remembers at most {MOST_CONFIGURED_PATTERNS} patterns; a list of names needs none"
-            )
-        override = checked_override(pattern, _with_siblings_model(engine, chosen, changes))
+        overrides = _making_room(engine, pattern)
+        overrides.append(checked_override(pattern, _with_siblings_model(engine, chosen, changes)))
     reconfigure(streams, chosen, changes, now)
-    if override:
+    for override in overrides:
         streams.override(override)
     return chosen.size
+
+
+def _making_room(engine: Engine, pattern: str) -> list[Override]:
+    """If one more pattern would pass the limit, the record that forgets one that was undone."""
+    remembered = engine.streams.overrides
+    if len({pattern, *(override.pattern for override in remembered)}) <= MOST_CONFIGURED_PATTERNS:
+        return []
+    if (undone := undone_pattern(remembered, engine.policy.rules)) is None:
+        raise OverLimit(
+            f"configure remembers at most {MOST_CONFIGURED_PATTERNS} patterns: set all that one of them says back "
+            "to None, or give a list of names, which needs none"
+        )
+    return [Override(undone, {})]
 
 
 def _with_siblings_model(engine: Engine, chosen: Codes, changes: dict[str, Any]) -> dict[str, Any]:
@@ -94,7 +110,7 @@ def _with_siblings_model(engine: Engine, chosen: Codes, changes: dict[str, Any])
 def _emptied(engine: Engine, request: messages.Reset) -> Codes:
     chosen = _chosen(engine, request)
     if engine.monitor.changes:
-        engine.monitor.changes.forget(engine.streams.names.texts.take(chosen).tolist())
+        engine.monitor.changes.forget(engine.streams, chosen)
     return chosen
 
 
@@ -112,6 +128,7 @@ def reset(engine: Engine, request: messages.Reset, now: float) -> int:
     chosen = _emptied(engine, request)
     for kind, positions in groups(engine.streams.kind_of[chosen]):
         engine.streams.assign(chosen[positions], kind, now)
+        pause()
     return chosen.size
 
 

@@ -6,13 +6,14 @@ import numpy as np
 
 from conjugated_client import messages
 
+from ...budget import claim
 from ...inference.arms import Arms
 from ...inference.densities import densities
 from ...inference.estimates import estimate
 from ...inference.headlines import MOST_PARAMETERS, headlines, sort_keys
 from ...monitoring.history import chart
 from ...streams.patterns import has_wildcard
-from ..engine import Engine, Later, Listing, Right, operation
+from ..engine import Engine, Lane, Later, Listing, Right, operation
 
 MOST_LISTINGS = 16
 
@@ -28,6 +29,7 @@ def query_many(engine: Engine, request: messages.QueryMany, now: float) -> Later
     arms = _arms(engine, request.streams, now)
 
     def compute() -> dict[str, Any]:
+        claim(sum(parcel.answer_bytes for parcel, _ in arms.parcels))
         each = (zip(parcel.names.tolist(), parcel.samples(None, now), strict=True) for parcel, _ in arms.parcels)
         return {"time": now, "estimates": [estimate(sample, name, 0.95) for pairs in each for name, sample in pairs]}
 
@@ -46,7 +48,7 @@ def alerts(engine: Engine, request: messages.Alerts, now: float) -> dict[str, An
     return {**groups, "last_number": held.last_number}
 
 
-@operation(Right.READ, slow=True)
+@operation(Right.READ, slow=True, lane=Lane.METRICS)
 def overview(engine: Engine, request: messages.Overview, now: float) -> Later:
     """The leading parameters' figures for the first `limit` streams that match, and how many match."""
     chosen = engine.streams.select(request.pattern)
@@ -54,7 +56,7 @@ def overview(engine: Engine, request: messages.Overview, now: float) -> Later:
     return Later(lambda: {"total": chosen.size, "rows": headlines(arms, request.level, MOST_PARAMETERS)})
 
 
-@operation(Right.READ)
+@operation(Right.READ, slow=True)
 def browse(engine: Engine, request: messages.Browse, now: float) -> Any:
     """A page of the streams whose names contain `search`, or match it if it is a glob."""
     streams, key = engine.streams, (request.search, request.sort)
@@ -82,6 +84,7 @@ def browse(engine: Engine, request: messages.Browse, now: float) -> Any:
     version = streams.version
 
     def sort() -> dict[str, Any]:
+        claim(150 * everything.size)
         names, order = everything.ordered(by_name=True)
         places = np.concatenate([order[:0], *(positions for _, positions in everything.parcels)])[order]
         keys = np.zeros(names.size) if request.sort == "stream" else sort_keys(everything, request.sort)[places]

@@ -3,14 +3,16 @@
 import secrets
 from typing import Any
 
+import numpy as np
+
 from conjugated_client import messages
 from conjugated_client.batches import join
-from conjugated_client.errors import refusal
+from conjugated_client.errors import Refused, refusal
 from conjugated_client.wire import Receipt, Refusals
 
 from ...storage.producers import IMPORT, Admit, Forget
 from ...streams.batch import read_batch
-from ...streams.ingest import ingest
+from ...streams.ingest import in_steps, ingest
 from ...streams.texts import Texts
 from ..engine import Engine, Right, operation
 
@@ -19,11 +21,22 @@ from ..engine import Engine, Right, operation
 def observe_many(engine: Engine, request: messages.ObserveMany, now: float) -> Receipt:
     """Applies a batch. A bad observation is refused alone, and listed in the result."""
     names, observations = read_batch(request, now)
-    ingest(engine.streams, engine.policy, names, observations, now)
-    engine.monitor.observed(engine.policy, names, observations, now)
-    refused = [Refusals(*group) for group in observations.verdicts.grouped()]
-    receipt = Receipt(len(observations) - sum(len(group.positions) for group in refused), refused)
-    engine.counters.count(receipt)
+    for step_names, step in in_steps(names, observations):
+        ingest(engine.streams, engine.policy, step_names, step, now)
+        engine.monitor.observed(engine.policy, step_names, step, now)
+    verdicts = observations.verdicts
+    refused = [Refusals(*group) for group in verdicts.grouped()]
+    receipt = Receipt(
+        len(observations) - sum(len(group.positions) for group in refused), refused, verdicts.count_late()
+    )
+
+    def first_late() -> dict[str, Any]:
+        assert verdicts.late is not None
+        position = int(verdicts.late.argmax())
+        time = np.broadcast_to(observations.times, len(observations))[position]
+        return {"stream": names.text(observations.codes[position]), "seconds_old": round(now - float(time), 3)}
+
+    engine.counters.count(receipt, now, first_late)
     return receipt
 
 
@@ -40,11 +53,11 @@ def batch_of_one(request: messages.Observe | messages.Amend, value: Any) -> mess
 
 
 @operation(Right.WRITE)
-def observe(engine: Engine, request: messages.Observe, now: float) -> Receipt:
+def observe(engine: Engine, request: messages.Observe, now: float) -> Receipt | Refused:
     """Applies one observation."""
     receipt = observe_many(engine, batch_of_one(request, request.value), now)
     if receipt.refused:
-        raise refusal(request.stream, request.value, receipt.refused[0].reason)
+        return refusal(request.stream, request.value, receipt.refused[0].reason)
     return receipt
 
 

@@ -1,60 +1,96 @@
 """Whole streams out and in, for backups."""
 
+import contextlib
 import secrets
 from typing import Any
 
 import numpy as np
 
 from conjugated_client import messages
-from conjugated_client.errors import Refused, brief
+from conjugated_client.errors import BadRequest, Refused, brief
 
+from ...budget import Reservation
+from ...pacing import aside, paced, uninterrupted
+from ...streams.installing import fill, growth, install
 from ...streams.packed import unpack
-from ...streams.parcels import fill, install
+from ...streams.parcels import Parcel
 from ...streams.rules import checked_override
-from ..engine import Engine, Right, operation
+from ..engine import BackupCopy, Engine, Right, operation
 
 MOST_BACKUPS = 2
 
 
-@operation(Right.ADMIN)
+@operation(Right.ADMIN, slow=True)
 def backup(engine: Engine, request: messages.Backup, now: float) -> dict[str, Any]:
     """A piece of a copy of the whole state at one instant. Without `copy`, makes the copy."""
-    copy = request.copy
-    if copy is None:
-        copy = secrets.token_hex(8)
-        if len(engine.backups) >= MOST_BACKUPS:
-            del engine.backups[next(iter(engine.backups))]
-        engine.backups[copy] = list(engine.state.snapshot(now).pieces()), now
-    pieces, _ = engine.backups.pop(copy, ([], now))
-    if request.piece >= len(pieces):
+    name = request.copy or _make_copy(engine, now)
+    copy = engine.backups.pop(name, None)
+    if copy and request.piece + 1 < len(copy.pieces):
+        engine.backups[name] = copy._replace(fetched=now)
+    elif copy:
+        copy.reservation.release()
+    if copy is None or request.piece >= len(copy.pieces):
         raise Refused("the daemon no longer holds that copy: it restarted, or other backups took its place")
-    if request.piece + 1 < len(pieces):
-        engine.backups[copy] = pieces, now
-    return {"copy": copy, "pieces": len(pieces), "content": pieces[request.piece]}
+    return {"copy": name, "pieces": len(copy.pieces), "content": copy.pieces[request.piece]}
+
+
+def _make_copy(engine: Engine, now: float) -> str:
+    if len(engine.backups) >= MOST_BACKUPS:
+        engine.backups.pop(next(iter(engine.backups))).reservation.release()
+    # The copy outlives this request, so it has a reservation of its own.
+    reservation = Reservation(engine.budget, engine.streams.live_bytes)
+    reservation.add(engine.streams.live_bytes)
+    try:
+        pieces = engine.state.snapshot(now)
+    except BaseException:
+        reservation.release()
+        raise
+    name = secrets.token_hex(8)
+    engine.backups[name] = BackupCopy(pieces, now, reservation)
+    return name
 
 
 @operation(Right.ADMIN)
 def load(engine: Engine, request: messages.Load, now: float) -> None:
     """Takes in streams exactly as they are in a parcel, and what `configure` had said."""
-    streams, policy = engine.streams, engine.policy
-    overrides = [checked_override(*configured) for configured in request.configured]
-    if request.parcel is not None:
-        parcel = unpack(request.parcel)
-        members = streams.names.find(parcel.names)
-        held = streams.kind_of[members]
-        sizes = np.bincount(parcel.owners, minlength=members.size)
-        name = parcel.names.text(int(held.argmax()))
-        if request.existing == "refuse" and held.any():
-            raise Refused(f"stream {brief(name)} exists already")
+    overrides = [checked_override(*configured) for configured in paced(request.configured, every=8)]
+    if isinstance(request.parcel, bytes):
+        parcel = aside(20 * len(request.parcel), lambda: unpack(request.parcel))
         if request.existing == "continue":
-            if members.size > 1 or not held[0] or streams.kind(members[0]).key != parcel.kind.key:
-                raise Refused(f"stream {brief(name)} was changed while it was being loaded")
-            sizes += streams.row_count(members[0])
-        policy.check_labels(parcel.names.text(int(sizes.argmax())), int(sizes.max()))
-        policy.check_room(parcel.names.text(int(held.argmin())), streams.count + int((held == 0).sum()))
-        if request.existing == "continue":
-            fill(streams, members, parcel, now)
+            _continue(engine, parcel, now)
         else:
-            install(streams, parcel, now)
-    for override in overrides:
-        streams.override(override)
+            _install(engine, parcel, request.existing == "replace", now)
+    elif request.parcel is not None:
+        raise BadRequest(f"the parcel is malformed: it must be bytes; got {brief(request.parcel)}")
+    for override in paced(overrides, every=8):
+        engine.streams.override(override)
+
+
+def _install(engine: Engine, parcel: Parcel, replace: bool, now: float) -> None:
+    streams, policy = engine.streams, engine.policy
+    members = streams.names.find(parcel.names)
+    exists = streams.kind_of[members] > 0
+    if exists.any() and not replace:
+        raise Refused(f"stream {brief(parcel.names.text(int(exists.argmax())))} exists already")
+    sizes = np.bincount(parcel.owners, minlength=members.size)
+    policy.check_labels(parcel.names.text(int(sizes.argmax())), int(sizes.max()))
+    name = parcel.names.text(int(exists.argmin()))
+    policy.check_room(name, streams.count + int((~exists).sum()))
+    freed = sum(streams.bytes_of(table, own) for table, own in streams.by_table(members))
+    # A backup of a daemon that was full must fit again, so this may use the room that is kept for windows.
+    streams.check_room(name, parcel.bytes_as(parcel.kind) + streams.bytes_to_define(parcel.kind) - freed, False)
+    # A stream that is replaced is empty for a moment, and no read may see that.
+    with uninterrupted() if exists.any() else contextlib.nullcontext():
+        install(streams, parcel, now)
+
+
+def _continue(engine: Engine, parcel: Parcel, now: float) -> None:
+    streams, name = engine.streams, parcel.names.text(0)
+    members = streams.names.find(parcel.names)
+    if members.size > 1 or not streams.kind_of[members[0]] or streams.kind(members[0]).key != parcel.kind.key:
+        raise Refused(f"stream {brief(name)} was changed while it was being loaded")
+    new_labels, size = growth(streams, members, parcel, now)
+    held_labels = streams.table(members[0]).series_counts(streams.slot_of.take(members))
+    engine.policy.check_labels(name, int(held_labels[0] + new_labels[0]))
+    streams.check_room(name, size, for_newcomers=False)
+    fill(streams, members, parcel, now)

@@ -1,0 +1,112 @@
+"""From streams to the records that rebuild them, and back."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..models.coding import groups
+from ..models.compiled import Codes
+from ..pacing import aside
+from .kinds import Kind
+from .records import Assign, Define, Drop, Name, Override, Retype, StreamRecord, Write, raw
+from .rings import holds_rings, panes_in_rings
+from .store import Streams
+from .table import Table
+from .texts import Texts
+
+# Records are cut to about this size, so that none needs much memory to write or read.
+RECORD_BYTES = 1 << 22
+_NAMES_IN_A_RECORD = 1 << 16
+_TABLE_BYTES = 100_000  # Copying this much takes as long as starting on another table.
+
+
+def take_records(streams: Streams) -> list[StreamRecord]:
+    """What changed since the last call."""
+    records, streams.records = streams.records, []
+    tables, streams.written = streams.written, set()
+    size = sum(table.changed_bytes + _TABLE_BYTES for table in tables)
+    return records + aside(size, lambda: [w for table in tables for w in _writes(streams, table, table.take_changes())])
+
+
+def forget_changes(streams: Streams) -> None:
+    streams.records = []
+    while streams.written:
+        streams.written.pop().take_changes()
+
+
+def snapshot(streams: Streams, now: float) -> Iterator[StreamRecord]:
+    """The records that rebuild everything, with the same numbers. Nothing may change until the last is taken."""
+    end = streams.names.end
+    kind_of = streams.kind_of[:end]
+    yield from (Define(kind.settings) for kind in streams.kinds.values())
+    yield from (Override(override.pattern, override.changes) for override in streams.overrides)
+    for first in range(1, end, _NAMES_IN_A_RECORD):
+        yield streams.name_record(first, min(first + _NAMES_IN_A_RECORD, end))
+    for kind, members in groups(kind_of):
+        if kind:
+            yield Assign(raw(members.astype(np.uint32)), kind, now)
+    for table, living in streams.by_table(np.flatnonzero(kind_of).astype(np.uint32)):
+        series, _ = table.series_of(streams.slot_of.take(living))
+        yield from _writes(streams, table, table.rows_of(series)[0])
+
+
+def _writes(streams: Streams, table: Table, all_rows: Codes) -> Iterator[Write]:
+    step = max(RECORD_BYTES // table.row_bytes, 1)
+    for start in range(0, all_rows.size, step):
+        rows = all_rows[start : start + step]
+        owners = table.streams_at(table.series_at(rows))
+        if not owners.all():  # Their streams were deleted or emptied after they changed.
+            rows, owners = rows[owners > 0], owners[owners > 0]
+        if not rows.size:
+            continue
+        write = Write(raw(owners), raw(table.rows.take(rows, axis=0)))
+        if table.by_label:
+            labels, codes = table.distinct_labels(table.series_at(rows))
+            write.labels, write.label_codes = raw(labels.content), raw(codes)
+        if table.kind.settings.expire_after:
+            write.touched = raw(streams.touched[owners])
+        yield write
+
+
+def replay(streams: Streams, record: StreamRecord) -> None:
+    match record:
+        case Define():
+            streams.define(Kind(record.settings))
+        case Name():
+            streams.number(Texts.split(record.names))
+        case Assign():
+            streams.assign(_numbers(record.streams), record.kind, record.time)
+        case Retype():
+            streams.retype(_numbers(record.streams), record.kind)
+        case Override():
+            streams.override(record)
+        case Write():
+            _replay_write(streams, record)
+        case Drop():
+            _replay_drop(streams, record)
+    streams.records.clear()
+
+
+def _numbers(content: bytes) -> Codes:
+    return np.frombuffer(content, np.uint32).copy()
+
+
+def _replay_write(streams: Streams, record: Write) -> None:
+    owners, labels, codes = _numbers(record.streams), Texts.split(record.labels), _numbers(record.label_codes)
+    table = streams.table(int(owners[0]))
+    cells = np.frombuffer(record.rows).reshape(owners.size, -1)
+    streams.touch(table, owners, np.frombuffer(record.touched))
+    if holds_rings(table.kind, cells):  # A ring takes the place of all its series' panes.
+        series = streams.find_series(table, owners, labels, codes)
+        streams.drop(table, table.rows_of(series[series > 0])[0])
+        cells, rings = panes_in_rings(cells)
+        owners, codes = owners[rings], codes[rings] if codes.size else codes
+    streams.write(table, owners, labels, codes, cells)
+
+
+def _replay_drop(streams: Streams, record: Drop) -> None:
+    owners = _numbers(record.streams)
+    table = streams.table(int(owners[0]))
+    series = streams.find_series(table, owners, Texts.split(record.labels), _numbers(record.label_codes))
+    rows = streams.find_rows(table, series, np.frombuffer(record.times))
+    streams.drop(table, rows[rows > 0])  # A row that came and went between two commits was never written.

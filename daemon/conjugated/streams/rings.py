@@ -1,0 +1,19 @@
+"""Reading windows as format 1 stored them: a row held a ring of all 60 panes, whether they were used or not."""
+
+import numpy as np
+
+from ..models.compiled import Codes, Rows
+from ..models.statistic import COUNT
+from .kinds import Kind
+from .memory import PANES
+
+
+def holds_rings(kind: Kind, rows: Rows) -> bool:
+    return kind.memory.has_panes and rows.shape[1] == PANES * kind.memory.cell_width
+
+
+def panes_in_rings(rings: Rows) -> tuple[Rows, Codes]:
+    """The panes that hold data, and the position of each one's ring."""
+    panes = rings.reshape(len(rings) * PANES, rings.shape[1] // PANES)
+    used = np.flatnonzero(panes[:, COUNT] > 0)
+    return panes[used], (used // PANES).astype(np.uint32)

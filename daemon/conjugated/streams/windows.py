@@ -1,0 +1,66 @@
+"""Moving windows on: which panes have left, and which new data is too old to keep.
+
+A window is kept up to its stream's newest observation, so that data from the past can be read with `at=`. It never
+moves beyond the daemon's clock, so one producer's fast clock cannot push the others' data out.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..models.coding import distinct
+from ..models.compiled import Codes, Floats, Mask
+from ..pacing import pause
+from .memory import PANES, TIME, Window, newest_by_code, raise_to
+from .store import Streams
+from .table import Table
+
+_STEP_SERIES = 1 << 11
+
+
+def window_ends(streams: Streams, table: Table, owners: Codes, now: float) -> Floats:
+    """The time up to which each stream's window is kept."""
+    return np.minimum(table.newest.take(streams.slot_of.take(owners)), now)
+
+
+def advance(
+    streams: Streams, table: Table, owners: Codes, codes: Codes, times: Any, now: float, most_labels: int
+) -> Mask:
+    """Moves the windows on for new data, of which item i is for `owners[codes[i]]`. Gives what is too old to keep.
+
+    `times` is one for all, or one for each item. So is the result, if that says that nothing is too old.
+    """
+    window = table.kind.memory
+    assert isinstance(window, Window)
+    streams.edits += 1
+    slots = streams.slot_of.take(owners)
+    raise_to(table.newest, slots, 1, newest_by_code(codes, times, owners.size))
+    ends = window_ends(streams, table, owners, now)
+    moved = window.pane(ends) != table.trimmed.take(slots)
+    if moved.any() and not _may_come_back(streams, table, slots, codes.size, now, most_labels):
+        _trim(streams, table, window, distinct(slots[moved]), now)
+    if np.isscalar(times):
+        too_old = window.has_left(times, ends)
+        return too_old.take(codes) if too_old.any() else np.asarray(False)
+    return window.has_left(times, ends.take(codes))
+
+
+def _may_come_back(streams: Streams, table: Table, slots: Codes, incoming: int, now: float, most_labels: int) -> bool:
+    """Just after the daemon's clock leapt ahead, panes are kept in case it is set right again, if there is room."""
+    if not 0 <= now - streams.clock_leapt_at < table.kind.memory.seconds:
+        return False
+    labels_fit = not table.by_label or table.series_counts(slots).max() + incoming <= most_labels
+    return bool(labels_fit and incoming * (table.label_bytes + table.pane_bytes) < streams.room(for_newcomers=True))
+
+
+def _trim(streams: Streams, table: Table, window: Window, slots: Codes, now: float) -> None:
+    """Frees the panes that have left these slots' windows, and with them the labels that have no others."""
+    table.trimmed[slots] = window.pane(np.minimum(table.newest.take(slots), now))
+    all_series, positions = table.series_of(slots)
+    oldest_kept = table.trimmed.take(slots).take(positions) - PANES + 1
+    # A stream's labels are unlinked together, so that one with many is not walked for every step.
+    step = max(_STEP_SERIES, int(table.series_counts(slots).max()) // 8)
+    for start in range(0, all_series.size, step):
+        rows, of_series = table.rows_of(all_series[start : start + step])
+        streams.drop(table, rows[window.pane(table.rows[rows, TIME]) < oldest_kept[start + of_series]])
+        pause()
