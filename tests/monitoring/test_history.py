@@ -7,8 +7,8 @@ from pytest import approx
 from conjugated.monitoring.history import History, chart
 from conjugated.streams.batch import read_batch
 from conjugated.streams.ingest import ingest
-from conjugated.streams.rules import Policy
 from conjugated.streams.journaling import forget_changes
+from conjugated.streams.rules import Policy
 from conjugated.streams.store import Streams
 from conjugated_client.messages import ObserveMany
 

@@ -93,3 +93,26 @@ def test_an_impossible_likelihood_is_none_with_a_reason(client, caplog):
     assert client.log_likelihood("x", {"p": 0.5}) == approx(-1.3862943611)
     assert client.log_likelihood("x", {"p": 0}) is None
     assert "impossible" in caplog.text
+
+
+@pytest.mark.parametrize("change", [{"half_life": "1h"}, {"prior": PRIOR}], ids=str)
+def test_patterns_that_were_undone_make_room_for_others(embed, change):
+    rule = '[[streams]]\nmatch = "audit.*"\nhalf_life = 1'
+    with embed(rule) as client:
+        client.configure("audit.kept.*", half_life=None)
+        client.observe_many([f"test{number}.a" for number in range(1005)], [True] * 1005)
+        for number in range(1005):
+            client.configure(f"test{number}.*", **change)
+            client.configure(f"test{number}.*", **dict.fromkeys(change))
+        client.configure("another.*", prior=PRIOR, model="bernoulli")
+    with embed(rule) as client:
+        client.observe_many(["another.a", "audit.kept.a"], [1, 1], at=0)
+        assert client.posterior("another.a").params == {"alpha": 4, "beta": 7}
+        assert client.query("audit.kept.a").weight == 1  # That None cancels the rule, so it was not forgotten.
+
+
+def test_patterns_that_still_say_something_are_never_forgotten(client):
+    for number in range(1000):
+        client.configure(f"test{number}.*", max=number)
+    with pytest.raises(Refused, match="at most 1000 patterns"):
+        client.configure("another.*", max=1)

@@ -86,6 +86,8 @@ class RunningMoments(Statistic):
             mean_is_lost = abs(rest[MEAN]) < SMALLEST_REMAINDER * np.sqrt(rest[RETRACTED] / weight) and rest[MEAN] != 0
             if mean_is_lost and not is_negligible:
                 raise Imprecise
+            if abs(rest[MEAN]) < 1e-13 * np.sqrt(rest[RETRACTED] / weight):  # It was 0, and must match that later.
+                rest[MEAN] = rest[MEAN_LOW] = 0.0
             squares = rest[RETRACTED] = 0.0
         elif squares < SMALLEST_REMAINDER * rest[RETRACTED]:
             if not is_negligible:

@@ -96,18 +96,20 @@ class RunningScatter(Statistic):
         is_negligible = beside >= SMALLEST_REMAINDER * (retracted + others[self.columns["retracted"]])
         units = np.where(spread > 0, spread, np.abs(held.mean) + 1e-300)
         factor = _downdate(held, rows, units, int(rest[COUNT]), bool(others[COUNT] and is_negligible.all()))
-        squares = (factor**2).sum(axis=0)
+        squares, reach = (factor**2).sum(axis=0), np.sqrt(retracted / weight)
+        mean, mean_low = two_sum.py_func(held.mean, held.mean_low + gap * (leaving.weight / weight))  # type: ignore[attr-defined]
         if rest[COUNT] == 1:  # One vector has no spread, so only its mean's digits are at stake.
-            mean = np.abs(held.mean + gap * (leaving.weight / weight))
-            is_lost = (mean < SMALLEST_REMAINDER * np.sqrt(retracted / weight)) & (mean != 0)
-            retracted[:] = 0
+            is_lost = (np.abs(mean) < SMALLEST_REMAINDER * reach) & (mean != 0)
         else:
             is_lost = squares < SMALLEST_REMAINDER * retracted
         if (is_lost & ~is_negligible).any():
             raise Imprecise
+        # What is only rounding must not pass for data when the next vector is taken back.
         factor[:, squares < 1e-24 * retracted] = 0
-        moved = two_sum.py_func(held.mean, held.mean_low + gap * (leaving.weight / weight))  # type: ignore[attr-defined]
-        rest[self.columns["mean"]], rest[self.columns["mean_low"]] = moved
+        is_zero = np.abs(mean) < 1e-13 * reach
+        mean[is_zero] = mean_low[is_zero] = 0
+        retracted *= rest[COUNT] > 1
+        rest[self.columns["mean"]], rest[self.columns["mean_low"]] = mean, mean_low
         rest[self.columns["factor"]], rest[self.columns["factor_low"]] = factor[self._upper], 0
         return rest
 
