@@ -1,54 +1,108 @@
-"""The asyncio client. It shares the blocking client's buffer and sender, and never blocks the event loop."""
+"""The asyncio client. It takes the same steps as the blocking client, and awaits where that one blocks."""
 
 import asyncio
 import contextlib
 import functools
-import os
-import time
 from collections.abc import AsyncGenerator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Self
 
-import zmq
+from zmq import zmq_poll
 
-from .batches import ARRAY_VALUES
 from .calls import Result
 from .client import DEFAULT_BUFFER, Client
 from .errors import Refused
+from .jobs import Job, Readable, Steps
 from .keys import KeyFile
-from .link import RETRY_SECONDS, Endpoints
-from .messages import Change, Request
+from .link import Endpoints
+from .messages import Request
 from .operations import Moment, Names, Operations, listed
 from .questions import Questions
 from .results import Alert, Estimate
-from .subscriptions import AlertFollower, Ask, EstimateFollower, Steps, Wait
-from .wire import encode_header
+from .sender import Sender
+from .subscriptions import AlertFollower, Ask, EstimateFollower, Following
+from .waiting import seconds_left
 
-_POLLIN = int(zmq.POLLIN)
 
-
-async def _readable(socket: Any, seconds: float) -> bool:
-    """ZeroMQ's descriptor signals only changes, so the socket's own state is read before and after."""
-    if not socket.get(zmq.EVENTS) & _POLLIN:
-        loop = asyncio.get_running_loop()
-        descriptor, woken = socket.get(zmq.FD), loop.create_future()
-
-        def wake() -> None:
-            if not woken.done():
-                woken.set_result(None)
-
-        timer = loop.call_later(seconds, wake)
-        loop.add_reader(descriptor, wake)
+async def _run_steps(steps: Steps[Result], sender: Sender) -> Result:
+    """Carries out the steps of one call, and gives its result."""
+    answer = None
+    while True:
         try:
-            await woken
-        finally:
-            timer.cancel()
-            loop.remove_reader(descriptor)
-    return bool(socket.get(zmq.EVENTS) & _POLLIN)
+            step = steps.send(answer)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        if isinstance(step, Readable):
+            answer = await _wait_readable(step)
+        elif step is not None:
+            await _wait_for_job(step, sender)
+        else:
+            await asyncio.sleep(0)
+
+
+async def _wait_for_job(job: Job, sender: Sender) -> None:
+    """The job carries its own way of waking the caller, so any number of event loops can share a client."""
+    loop = asyncio.get_running_loop()
+    woken = loop.create_future()
+    job.notify = functools.partial(_wake_from_any_thread, loop, woken)
+    try:
+        if sender.submit(job):
+            while not job.is_settled and (seconds := seconds_left(job)) > 0:
+                await _sleep_until_woken(woken, seconds)
+                woken = loop.create_future()  # In case it was the timer, which may fire a little early.
+                job.notify = functools.partial(_wake_from_any_thread, loop, woken)
+    except BaseException:
+        sender.abandon(job, interrupted=True)
+        raise
+    if not job.is_settled:
+        sender.abandon(job, interrupted=False)
+
+
+async def _wait_readable(step: Readable) -> bool:
+    """ZeroMQ's descriptor signals only changes, so the socket's own state is read before and after."""
+    if zmq_poll(step.watched, 0):
+        return True
+    loop = asyncio.get_running_loop()
+    woken = loop.create_future()
+    loop.add_reader(step.descriptor, _wake, woken)
+    try:
+        await _sleep_until_woken(woken, step.seconds)
+    finally:
+        loop.remove_reader(step.descriptor)
+    return bool(zmq_poll(step.watched, 0))
+
+
+async def _sleep_until_woken(woken: asyncio.Future[None], seconds: float) -> None:
+    timer = woken.get_loop().call_later(seconds, _wake, woken)
+    try:
+        await woken
+    finally:
+        timer.cancel()
+
+
+def _wake(woken: asyncio.Future[None]) -> None:
+    if not woken.done():
+        woken.set_result(None)
+
+
+def _wake_from_any_thread(loop: asyncio.AbstractEventLoop, woken: asyncio.Future[None]) -> None:
+    with contextlib.suppress(RuntimeError):  # The loop has been closed.
+        loop.call_soon_threadsafe(_wake, woken)
+
+
+class _Core(Client):
+    """A client whose calls give a coroutine wherever they would have waited."""
+
+    _DIRECT_LINKS = 1
+
+    def _run(self, steps: Steps[Any]) -> Any:
+        return _run_steps(steps, self.sender)
 
 
 class AsyncClient(Operations, Questions):
-    """Has `Client`'s options and methods, each to be awaited. A change that is cancelled may still be made."""
+    """Has `Client`'s options and methods, each to be awaited.
+
+    Concurrent calls share one connection, from any number of event loops. A change that is cancelled may still be made.
+    """
 
     def __init__(
         self,
@@ -60,8 +114,9 @@ class AsyncClient(Operations, Questions):
         on_refused: Callable[[Refused], None] | None = None,
         key: KeyFile | None = None,
         server_key: KeyFile | None = None,
+        busy_poll: bool | None = None,
     ) -> None:
-        self._core = Client(
+        self._core: Any = _Core(
             endpoint,
             timeout=timeout,
             buffer=buffer,
@@ -69,23 +124,17 @@ class AsyncClient(Operations, Questions):
             on_refused=on_refused,
             key=key,
             server_key=server_key,
+            busy_poll=busy_poll,
         )
-        self._threads: dict[int, ThreadPoolExecutor] = {}  # By process: a forked child inherits no threads.
 
     @property
     def endpoint(self) -> str:
-        return self._core.endpoint
+        return str(self._core.endpoint)
 
     @property
     def dropped(self) -> int:
         """Observations given up on: for a full buffer under when_full="drop", or at `close`."""
-        return self._core.dropped
-
-    async def _waiting(self, call: Callable[..., Result], *arguments: Any) -> Result:
-        """On threads of its own, so that an outage cannot use up the application's."""
-        if (pid := os.getpid()) not in self._threads:
-            self._threads = {pid: ThreadPoolExecutor(64, "conjugated-waiting")}
-        return await asyncio.get_running_loop().run_in_executor(self._threads[pid], call, *arguments)
+        return int(self._core.dropped)
 
     async def observe(
         self,
@@ -98,25 +147,21 @@ class AsyncClient(Operations, Questions):
         features: Any = None,
     ) -> None:
         """Buffers one observation. It waits only while the buffer is full."""
-        core = self._core
-        sender = core.sender
-        if sender.outbox.observations + len(sender.pending) < sender.capacity or sender.drops:
-            return core.observe(stream, value, weight, at, trials, exposure, features)
-        return await self._waiting(core.observe, stream, value, weight, at, trials, exposure, features)
+        if waiting := self._core.observe(stream, value, weight, at, trials, exposure, features):
+            await waiting
 
     async def observe_many(self, stream: Any, values: Any, **columns: Any) -> None:
         """Buffers copies of many observations; see `Client.observe_many`."""
-        sender, call = self._core.sender, functools.partial(self._core.observe_many, stream, values, **columns)
-        room = ARRAY_VALUES if sender.drops else min(sender.capacity // 2 - sender.held, ARRAY_VALUES)
-        return call() if hasattr(values, "__len__") and len(values) <= room else await self._waiting(call)
+        if waiting := self._core.observe_many(stream, values, **columns):
+            await waiting
 
     async def flush(self) -> None:
         """Returns once all that was observed is on disk. Raises if any of it was refused."""
-        await self._waiting(self._core.flush)
+        await self._core.flush()
 
     async def close(self) -> None:
         """Flushes, and releases the connection."""
-        await self._waiting(self._core.close)
+        await self._core.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -134,37 +179,19 @@ class AsyncClient(Operations, Questions):
         sender = self._core.sender
         return self._follow(AlertFollower(sender.target, listed(pattern), sender.timeout).steps())
 
-    async def _follow(self, steps: Steps) -> AsyncGenerator[Any, None]:
+    async def _follow(self, steps: Following) -> AsyncGenerator[Any, None]:
         answer = None
         with contextlib.closing(steps):
             while not self._core.sender.closed:
                 step, answer = steps.send(answer), None
                 if isinstance(step, Ask):
                     answer = await self.perform(*step)
-                elif isinstance(step, Wait):
-                    await _readable(step.socket, 0.1)
+                elif isinstance(step, Readable):
+                    await _wait_readable(step)
                 else:
                     yield step
 
     async def perform(self, request: Request, read: Callable[[Any], Result]) -> Result:
         """Carries out any request of the protocol; `read` decodes its result."""
-        sender, reader = self._core.sender, self._core.reader
-        if isinstance(request, Change):
-            return read(await self._waiting(sender.command, request))
-        header, deadline = encode_header(request), time.monotonic() + sender.timeout
-        if sender.pending or sender.outbox or sender.closed:
-            sender.check_open()
-            await self._waiting(sender.drain, deadline)
-        while True:
-            link, content = reader.send(header), None
-            try:
-                while content is None and not link.ended:
-                    if await _readable(link.socket, RETRY_SECONDS):
-                        content = link.socket.recv()
-                    else:
-                        reader.check(link, deadline)
-            finally:
-                reader.release(link, content)
-            if (result := reader.result(content, deadline)) is not None:
-                return read(result)
-            await asyncio.sleep(RETRY_SECONDS)
+        sender = self._core.sender
+        return read(await _run_steps(sender.request(request), sender))

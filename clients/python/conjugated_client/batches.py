@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import limits
+from .buffers import copy_of
 from .columns import SCALARS, as_column, as_floats, categories, is_column, owned, typed
 from .errors import Refused, refusal
+from .jobs import Job
 from .messages import ObserveMany
+from .native import clock
 from .outbox import Entry
 from .wire import Joined, seconds
 
@@ -63,6 +66,7 @@ class Columns:
     feature_names: list[str] | None = None
     one_stream: bool = False
     joined: Joined | None = None
+    some_untimed: bool = False  # None in the `at` column is an observation without `at=`, and not a missing number.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -87,26 +91,31 @@ class Columns:
             part.names, part.codes, part.joined = list(itemgetter(*codes.tolist(), 0)(part.names))[:-1], None, None
         else:
             self.joined = self.joined or join(self.names)
-            part.codes, part.joined = codes.astype("<u2"), self.joined if part.names is self.names else None
+            part.codes, part.joined = copy_of(codes, "<u2"), self.joined if part.names is self.names else None
         return part
 
-    def entries(self) -> Iterator[Entry | Refused]:
-        """One entry, unless it cannot be sent whole: then halves, down to the observation at fault."""
+    def entries(self, observed: float | None = None) -> Iterator[Entry | Refused]:
+        """One entry, unless it cannot be sent whole: then halves, down to the observation at fault.
+
+        `observed` is when the observations were made, on `native.clock`. The default is now.
+        """
         try:
-            yield self._entry()
+            yield self._entry(clock() if observed is None else observed)
         except Refused as error:
             if len(self) == 1:
                 name = self.names[0 if self.codes is None else self.codes[0]]
                 yield refusal(name, self.values[0], f"cannot take this observation ({error})")
             else:
-                yield from self.cut(0, len(self) // 2).entries()
-                yield from self.cut(len(self) // 2, len(self)).entries()
+                yield from self.cut(0, len(self) // 2).entries(observed)
+                yield from self.cut(len(self) // 2, len(self)).entries(observed)
 
     def request(self, shape: type[ObserveMany] = ObserveMany) -> ObserveMany:
         values, labels = typed(self.values) if isinstance(self.values, list) else (owned(self.values), self.labels)
         if self.labels is not None and len(self.labels) > min(NAMES, len(self)):
             values, labels = typed([self.labels[code] for code in values.tolist()])
         extras = {name: _extra(name, column) for name, column in self.extras.items()}
+        if self.some_untimed:  # The daemon dates each nil as it dates the batch, by its own clock.
+            extras["at"] = self.extras["at"]
         return shape(
             stream=join(self.names)[:-1].decode() if self.one_stream else self.joined or join(self.names),
             values=values,
@@ -117,9 +126,11 @@ class Columns:
             **extras,
         )
 
-    def _entry(self) -> Entry:
+    def _entry(self, observed: float) -> Entry:
         request = self.request()
+        request.time = time.time() - (clock() - observed)
         entry = Entry.of(request, len(self), ordered="features" in self.extras)
+        entry.observed = observed
         entry.bytes += _BYTES_FOR_A_NAME * len(self.names)
         # A queued batch keeps its names as bytes, not as an object for each.
         names = request.stream if type(request.stream) is Joined else self.names
@@ -146,7 +157,7 @@ class _Describer:
 
 def _extra(name: str, column: Any) -> Any:
     if isinstance(column, np.ndarray):
-        return np.array(column, "<f8", order="C")
+        return copy_of(column, "<f8")
     if not isinstance(column, list):
         return column
     if name != "features":  # In a list, None would mean the default; here it is a missing number.
@@ -170,28 +181,49 @@ def as_pending(stream: Any, values: Any) -> list[Any] | None:
     return pairs
 
 
-def from_pending(names: list[Any], values: list[Any]) -> Iterator[Columns]:
-    """From what single `observe` calls left."""
-    floats = as_floats(values)
-    if floats is not None or Detailed not in set(map(type, values)):
-        yield Columns(names, values if floats is None else floats)
-        return
-    alike: dict[tuple[bool, bool, bool], list[tuple[Any, ...]]] = {}
+def from_pending(names: list[Any], values: list[Any]) -> list[Columns | Job]:
+    """The inbox's pairs as batches, with its jobs in their places between them."""
+    if (floats := as_floats(values)) is not None:
+        return [Columns(names, floats)]
+    types = set(map(type, values))
+    if types <= SCALARS:
+        return [Columns(names, values)] if values else []
+    if types <= SCALARS | {Detailed}:
+        return [_as_columns(rows) for rows in _grouped_by_shape(names, values)]
+    parts: list[Columns | Job] = []
+    start = 0
+    for position in [position for position, value in enumerate(values) if isinstance(value, Job)]:
+        if start < position:
+            parts += from_pending(names[start:position], values[start:position])
+        parts.append(values[position])
+        start = position + 1
+    return parts + from_pending(names[start:], values[start:])
+
+
+def _grouped_by_shape(names: list[Any], values: list[Any]) -> list[list[tuple[Any, ...]]]:
+    """Rows that can share a batch, because they have the same of features, trials and exposure."""
+    groups: dict[tuple[int, bool, bool, bool], list[tuple[Any, ...]]] = {}
+    latest: dict[str, tuple[int, bool, bool, bool]] = {}  # The group of each stream's last row with features.
     for name, value in zip(names, values, strict=True):
         row = value if type(value) is Detailed else Detailed(value, None, None, None, None, None)
-        shape = (row.features is not None, row.trials is not None, row.exposure is not None)
-        alike.setdefault(shape, []).append((name, *row))
-    now = time.time()
-    # Trials or an exposure say more about a new stream's model than a bare number does, so they go first.
-    for shape in sorted(alike, reverse=True):
-        names, values, *columns = map(list, zip(*alike[shape], strict=True))
-        extras = {
-            name: column for name, column in zip(_EXTRAS, columns, strict=True) if column.count(None) < len(column)
-        }
-        for name, default in (("weight", 1.0), ("at", now)):
-            if name in extras:
-                extras[name] = [default if item is None else item for item in extras[name]]
-        yield Columns(names, values, extras=extras)
+        # Groups are sent in the order of their keys. Trials or an exposure say more about a new stream's model
+        # than a bare number does, so they go first.
+        key = (0, row.features is None, row.trials is None, row.exposure is None)
+        if row.features is not None and isinstance(name, str):
+            # Regressions depend on order, so a row that would overtake its stream's last one waits for a later round.
+            previous = latest.get(name, key)
+            key = (previous[0] + (key[1:] < previous[1:]), *key[1:])
+            latest[name] = key
+        groups.setdefault(key, []).append((name, *row))
+    return [groups[key] for key in sorted(groups)]
+
+
+def _as_columns(rows: list[tuple[Any, ...]]) -> Columns:
+    names, values, *columns = map(list, zip(*rows, strict=True))
+    extras = {name: column for name, column in zip(_EXTRAS, columns, strict=True) if column.count(None) < len(column)}
+    if "weight" in extras:
+        extras["weight"] = [1.0 if weight is None else weight for weight in extras["weight"]]
+    return Columns(names, values, extras=extras, some_untimed=None in extras.get("at", ()))
 
 
 def from_arguments(stream: Any, values: Any, codes: Any, extras: dict[str, Any]) -> Columns:

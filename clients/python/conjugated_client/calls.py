@@ -31,7 +31,11 @@ class operation(Generic[Arguments, Result]):
     """Makes a method that returns a `Call` into one that carries it out."""
 
     def __init__(self, describe: Callable[Concatenate[Any, Arguments], Call[Result]]) -> None:
-        self._describe = describe
+        @functools.wraps(describe)
+        def method(client: Caller, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            return client.perform(*describe(client, *args, **kwargs))
+
+        self._method: Any = method
         self.__doc__ = describe.__doc__
 
     @overload
@@ -45,13 +49,3 @@ class operation(Generic[Arguments, Result]):
 
     def __get__(self, client: Any, owner: type) -> Any:
         return self._method.__get__(client, owner)
-
-    @functools.cached_property
-    def _method(self) -> Any:
-        describe = self._describe
-
-        @functools.wraps(describe)
-        def method(client: Caller, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            return client.perform(*describe(client, *args, **kwargs))
-
-        return method

@@ -3,36 +3,48 @@
 import contextlib
 import functools
 import os
-import time
 import weakref
 from collections.abc import Callable, Generator
 from typing import Any, Literal, Self
+
+import msgspec
 
 from .batches import Detailed, as_pending, from_arguments
 from .calls import Result
 from .columns import SCALARS, frozen
 from .errors import Refused, refusal
+from .jobs import Readable, Steps
 from .keys import KeyFile
 from .link import Endpoints, Target
-from .messages import Change, Request
+from .messages import Request
+from .native import clock
 from .operations import Moment, Names, Operations, listed
 from .questions import Questions
-from .reader import Reader
 from .results import Alert, Estimate
 from .sender import Sender
-from .subscriptions import AlertFollower, Ask, EstimateFollower, Steps, Wait
-from .wire import encode_header
+from .subscriptions import AlertFollower, Ask, EstimateFollower, Following
+from .waiting import run_steps, wait_readable
 
 DEFAULT_BUFFER = 1 << 21
 
 
 class Client(Operations, Questions):
-    """A connection to the daemon that threads may share and that survives a fork.
+    """A connection to the daemon. Threads, greenlets, signal handlers and forked children may all use it.
 
-    `buffer` is the most observations held unacknowledged. When it is full, "block" waits for up to
-    `timeout` seconds, as every call does, and "drop" counts the loss in `dropped`. `on_refused` is called,
-    on the client's own thread, for each refused observation, in place of `Refused` from the next `flush`.
+    Args:
+        endpoint: `tcp://HOST:PORT` or `ipc://PATH`, or a list of them for a cluster.
+        timeout: The seconds that a whole call may take before it raises `Unavailable`.
+        buffer: The most observations that are held unacknowledged.
+        when_full: With "block", observing waits for room. With "drop", it counts the loss in `dropped`.
+        on_refused: Is called for each refused observation, on a thread of the client's, in place of `Refused`
+            from the next `flush`.
+        key: This client's key file, for an encrypted connection.
+        server_key: The daemon's public key, or its file.
+        busy_poll: Whether a read may spin for up to 150 µs before it sleeps. The default is the variable
+            CONJUGATED_BUSY_POLL, or else true.
     """
+
+    _DIRECT_LINKS = 4  # So many threads at once can read without going through the I/O thread.
 
     def __init__(
         self,
@@ -44,6 +56,7 @@ class Client(Operations, Questions):
         on_refused: Callable[[Refused], None] | None = None,
         key: KeyFile | None = None,
         server_key: KeyFile | None = None,
+        busy_poll: bool | None = None,
     ) -> None:
         if when_full not in ("block", "drop"):
             raise ValueError(f"when_full is 'block' or 'drop'; got {when_full!r}")
@@ -51,24 +64,30 @@ class Client(Operations, Questions):
             raise ValueError(f"buffer and timeout must be positive; got {buffer!r} and {timeout!r}")
         target = Target(endpoint, key, server_key)
         self.endpoint = ",".join(target.endpoints)
-        self._new_sender = functools.partial(Sender, target, timeout, int(buffer), when_full == "drop", on_refused)
+        self._new_sender = functools.partial(
+            Sender,
+            target,
+            timeout=timeout,
+            capacity=int(buffer),
+            drops=when_full == "drop",
+            on_refused=on_refused,
+            direct_links=self._DIRECT_LINKS,
+            busy_poll=_busy_poll_by_default() if busy_poll is None else busy_poll,
+        )
         self._start()
         _clients.add(self)
 
     def _start(self) -> None:
         self.sender = self._new_sender()
-        self._pending = self.sender.pending
-        self.reader = Reader(self.sender.target)
-        self._finalizers = [weakref.finalize(self, end) for end in (self.sender.retire, self.reader.close)]
-        for finalizer in self._finalizers:
-            finalizer.atexit = False
+        self._inbox = self.sender.inbox
+        self._pending = self._inbox.pending
 
-    def _after_fork(self) -> None:
-        if not self.sender.closed:
-            for finalizer in self._finalizers:
-                finalizer.detach()
-            self.sender.abandon()
-            self._start()
+    def __del__(self) -> None:
+        if sender := getattr(self, "sender", None):
+            sender.retire()
+
+    def _run(self, steps: Steps[Result]) -> Result:
+        return run_steps(steps, self.sender)
 
     @property
     def dropped(self) -> int:
@@ -99,10 +118,10 @@ class Client(Operations, Questions):
                 value = Detailed(*map(frozen, (value, weight, at, trials, exposure, features)))
             except (TypeError, ValueError) as error:
                 return self.sender.refuse(refusal(stream, value, str(error)))
-        self._pending.extend((stream, value))  # One step for the interpreter, so threads cannot split the pair.
-        for _ in self.sender.passes:
+        for _ in self._inbox.credits:
+            self._pending.extend((stream, value))  # One step for the interpreter, so nothing can split the pair.
             return None
-        return self.sender.attend()
+        return self._run(self.sender.add_pairs([stream, value]))
 
     def observe_many(
         self,
@@ -119,22 +138,27 @@ class Client(Operations, Questions):
         """Buffers copies of many observations.
 
         `stream` is one name, a name for each value, or the names that `codes` point into. The other
-        arguments are one number for all values, or a column with an item for each.
+        arguments are one number for all values, or a column with an item for each. A call that is interrupted
+        leaves some leading values queued, each once, and none of the rest.
         """
+        sender = self.sender
         plain = codes is weight is at is trials is exposure is features is None
-        if plain and (pairs := as_pending(stream, values)) and self.sender.add_pending(pairs):
-            return
+        if plain and (pairs := as_pending(stream, values)):
+            if sender.add_on_credit(pairs):
+                return None
+            if sender.held + len(pairs) // 2 <= sender.capacity:
+                return self._run(sender.add_pairs(pairs))
+        began = clock()
         extras = {"weight": weight, "at": at, "trials": trials, "exposure": exposure, "features": features}
         try:
             columns = from_arguments(stream, values, codes, extras)
         except Refused as error:
-            self.sender.turn_away(len(values) if hasattr(values, "__len__") else 1, error)
-        else:
-            self.sender.add(columns)
+            return sender.turn_away(len(values) if hasattr(values, "__len__") else 1, error)
+        return self._run(sender.add_columns(columns, began))
 
     def flush(self) -> None:
         """Returns once all that was observed is on disk. Raises if any of it was refused."""
-        self.sender.flush()
+        return self._run(self.sender.flush())
 
     def subscribe(self, pattern: Names = "*") -> Generator[Estimate, None, None]:
         """What `query` gives for each matching stream: now, and again as it changes."""
@@ -144,24 +168,21 @@ class Client(Operations, Questions):
         """The matching streams' alerts that are firing, and then each event."""
         return self._follow(AlertFollower(self.sender.target, listed(pattern), self.sender.timeout).steps())
 
-    def _follow(self, steps: Steps) -> Generator[Any, None, None]:
+    def _follow(self, steps: Following) -> Generator[Any, None, None]:
         answer = None
         with contextlib.closing(steps):
             while not self.sender.closed:
                 step, answer = steps.send(answer), None
                 if isinstance(step, Ask):
                     answer = self.perform(*step)
-                elif isinstance(step, Wait):
-                    step.socket.poll(100)
+                elif isinstance(step, Readable):
+                    wait_readable(step)
                 else:
                     yield step
 
     def close(self) -> None:
         """Flushes, and releases the connection."""
-        try:
-            self.sender.close()
-        finally:
-            self.reader.close()
+        return self._run(self.sender.close())
 
     def __deepcopy__(self, memo: object) -> Self:
         """river clones a model by copying its arguments, and the clone should share the connection."""
@@ -176,21 +197,26 @@ class Client(Operations, Questions):
     def perform(self, request: Request, read: Callable[[Any], Result]) -> Result:
         """Carries out any request of the protocol; `read` decodes its result."""
         sender = self.sender
-        if isinstance(request, Change):
-            return read(sender.command(request))
-        deadline = time.monotonic() + sender.timeout
-        if sender.pending or sender.outbox or sender.closed:
-            sender.check_open()
-            sender.drain(deadline)
-        return read(self.reader.ask(encode_header(request), deadline))
+        return read(run_steps(sender.request(request), sender))
+
+
+def _busy_poll_by_default() -> bool:
+    """Reads the variable as the daemon does."""
+    text = os.environ.get("CONJUGATED_BUSY_POLL") or "true"
+    try:
+        return msgspec.convert(text, bool, strict=False)
+    except msgspec.ValidationError:
+        raise ValueError(f"CONJUGATED_BUSY_POLL is true, false, 1 or 0; got {text!r}") from None
 
 
 _clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
 
 
-def _after_fork() -> None:
+def _restart_after_fork() -> None:
+    """A child gets its own buffer, connection and producer id."""
     for client in list(_clients):
-        client._after_fork()
+        if not client.sender.closed:
+            client._start()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(after_in_child=_restart_after_fork)

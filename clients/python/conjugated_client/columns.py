@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .buffers import copy_of
 from .errors import Refused, brief
 from .wire import encode, seconds
 
@@ -74,7 +75,7 @@ def categories(given: Any) -> tuple[list[Any], Any] | None:
 def owned(array: Any) -> Any:
     """A little-endian copy, in a type that the protocol has."""
     odd_float = array.dtype.kind == "f" and array.dtype.itemsize not in (4, 8)
-    return np.array(array, "<f8" if odd_float else array.dtype.newbyteorder("<"), order="C")
+    return copy_of(array, "<f8" if odd_float else array.dtype.newbyteorder("<"))
 
 
 def as_floats(values: list[Any]) -> Any:

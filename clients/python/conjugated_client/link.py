@@ -1,8 +1,8 @@
 """Connections to the daemon."""
 
+import _socket  # gevent leaves this module alone, and its own sockets belong to one thread.
 import contextlib
 import os
-import socket
 import sys
 import time
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from typing import Any
 import zmq
 import zmq.backend
 
+from .buffers import frame_of
 from .errors import BadRequest, Forbidden
 from .keys import KeyFile, read_key_pair, read_public_key
 from .wire import Frames
@@ -21,28 +22,54 @@ RETRY_SECONDS = 0.05
 _REJECTED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _ENDED = _REJECTED | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
 _LAST = int(zmq.DONTWAIT)
+_MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
+_POLLIN = int(zmq.POLLIN)
+_MOST_SOCKETS = 8192  # Each link takes three, and ZeroMQ's default is 1,023.
+_GREETING_BYTES = 32
 # pyzmq's compiled method, without the Python around it.
 send_frame: Any = zmq.backend.Socket.send
+
+
+# The client's own ZeroMQ context, so that it and its host cannot use up or terminate each other's.
+_context: list[Any] = []
+_inherited_contexts: list[Any] = []  # A forked child can neither use nor destroy its parent's.
+
+
+def _own_context() -> Any:
+    if not _context:
+        context: Any = zmq.Context()
+        context.set(zmq.MAX_SOCKETS, min(_MOST_SOCKETS, context.get(zmq.SOCKET_LIMIT)))
+        _context.append(context)  # If two threads get here at once, both use the first.
+    return _context[0]
+
+
+def _forget_context() -> None:
+    _inherited_contexts.extend(_context)
+    _context.clear()
+
+
+os.register_at_fork(after_in_child=_forget_context)
 
 
 def _mechanism(endpoint: str) -> bytes | None:
     """The security that a live peer names in its ZMTP greeting."""
     scheme, _, address = endpoint.partition("://")
     host, _, port = address.rpartition(":")
-    with contextlib.suppress(OSError):
-        local = scheme == "ipc"
-        with (
-            socket.socket(socket.AF_UNIX)
-            if local
-            else socket.create_connection((host.strip("[]"), int(port)), 1) as probe
-        ):
-            if local:
-                probe.settimeout(1)
-                probe.connect("\0" + address[1:] if address[0] == "@" else address)
-            probe.sendall(b"\xff" + bytes(8) + b"\x7f\x03")
-            with probe.makefile("rb") as greeting:
-                return greeting.read(32)[12:].rstrip(b"\0") or None
-    return None
+    peer: Any
+    if scheme == "ipc":
+        family = _socket.AF_UNIX
+        peer = "\0" + address[1:] if address[0] == "@" else address
+    else:
+        family = _socket.AF_INET6 if "[" in host else _socket.AF_INET
+        peer = (host.strip("[]"), int(port))
+    greeting = b""
+    with contextlib.suppress(OSError), contextlib.closing(_socket.socket(family)) as probe:
+        probe.settimeout(1)
+        probe.connect(peer)
+        probe.sendall(b"\xff" + bytes(8) + b"\x7f\x03")
+        while len(greeting) < _GREETING_BYTES and (more := probe.recv(_GREETING_BYTES - len(greeting))):
+            greeting += more
+    return greeting[12:].rstrip(b"\0") or None
 
 
 Endpoints = str | Sequence[str]
@@ -57,7 +84,7 @@ class Target:
         self.endpoint = self.endpoints[os.getpid() % len(self.endpoints)]  # Producers spread over a cluster.
         # How long a silent daemon is waited for, at first. With others to turn to, not long.
         self.has_others = len(self.endpoints) > 1
-        self.patience = 1.0 if self.has_others else 5.0
+        self.silence_seconds = 1.0 if self.has_others else 5.0
         key = os.environ.get("CONJUGATED_KEY") if key is None else key
         server_key = os.environ.get("CONJUGATED_SERVER_KEY") if server_key is None else server_key
         if bool(key) != bool(server_key):
@@ -96,17 +123,19 @@ class Target:
             elif self.keys and self.hang_ups >= 3:
                 self.rejection = "hangs up during the handshake: server_key is probably not its public key"
 
-    def check_accepted(self) -> None:
-        if rejection := self.rejection:
-            self.rejection, self.hang_ups = None, 0  # The next call asks the daemon afresh.
-            raise Forbidden(f"the daemon at {self.endpoint} {rejection}")
+    def take_rejection(self) -> str:
+        """Says why the daemon refused the connection, and forgets it, so that the next call asks afresh."""
+        message = f"the daemon at {self.endpoint} {self.rejection}"
+        self.rejection = None
+        self.hang_ups = 0
+        return message
 
 
-class Patience:
+class Backoff:
     """How long to wait for a reply. A connection can die without a sign, but a request may also just be slow."""
 
     def __init__(self, target: Target) -> None:
-        self._first = self._seconds = target.patience
+        self._first = self._seconds = target.silence_seconds
 
     def ran_out(self, waited: float) -> bool:
         """Each time that it does, it doubles, up to a minute."""
@@ -115,25 +144,25 @@ class Patience:
         self._seconds = min(2 * self._seconds, 60)
         return True
 
-    def restore(self) -> None:
+    def reset(self) -> None:
         self._seconds = self._first
 
 
 class Link:
     """One attempt at a connection. ZeroMQ does not reconnect it, so what it may have delivered is known."""
 
+    socket: Any = None
+    monitor: Any = None
+
     def __init__(self, target: Target, socket_type: int = zmq.DEALER, endpoint: str | None = None) -> None:
         self.target = target
         self.ready = self.ended = False
-        self.opened = self.asked = time.monotonic()
+        self.opened = time.monotonic()
         self.endpoint = endpoint = endpoint or target.endpoint
-        # The shared context is made anew in a forked child.
-        context: Any = zmq.Context.instance()
-        self.socket = context.socket(socket_type)
+        self._process = os.getpid()
+        self.socket = _own_context().socket(socket_type)
         self.socket.linger = 0
         self.socket.reconnect_ivl = -1
-        self.socket.copy_threshold = 1 << 19  # A frame that is not copied costs a turn of pyzmq's freeing thread.
-        self.socket.rcvtimeo = int(RETRY_SECONDS * 1000)
         self.socket.ipv6 = "[" in endpoint
         if target.keys:
             self.socket.curve_publickey, self.socket.curve_secretkey = target.keys
@@ -153,18 +182,36 @@ class Link:
             self.target.note_handshake(event, self.endpoint)
             self.ready |= event == zmq.EVENT_HANDSHAKE_SUCCEEDED
             self.ended |= bool(event & _ENDED)
-        self.ended |= not self.ready and time.monotonic() > self.opened + self.target.patience
+        self.ended |= not self.ready and time.monotonic() > self.opened + self.target.silence_seconds
+
+    def has_message(self) -> bool:
+        return bool(zmq.zmq_poll([(self.socket, _POLLIN)], 0))
 
     def send(self, frames: Frames) -> None:
+        """Sends one message without waiting. Only the I/O thread sends one of several frames."""
+        last = len(frames) - 1
         try:
-            if len(frames) == 1:
+            if not last:
                 send_frame(self.socket, frames[0], _LAST)
-            else:
-                self.socket.send_multipart(frames, _LAST, copy=False)
+                return
+            for position, column in enumerate(frames):
+                flags = _MORE if position < last else _LAST
+                if (frame := frame_of(column)) is None:
+                    send_frame(self.socket, column, flags)
+                else:
+                    send_frame(self.socket, frame, flags, False)  # Without a copy.
         except zmq.Again:
             self.ended = True
 
     def close(self) -> None:
+        """The monitor is stopped first: ZeroMQ's own thread would wait for ever to tell one that has gone."""
+        if self.socket is None or self.socket.closed or self._process != os.getpid():
+            return
         self.socket.disable_monitor()
-        self.monitor.close(linger=0)
+        if self.monitor is not None:
+            self.monitor.close(linger=0)
         self.socket.close()
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self.close()

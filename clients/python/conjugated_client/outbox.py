@@ -10,17 +10,19 @@ import numpy as np
 
 from . import limits
 from .errors import ConjugatedError, Forbidden, OverLimit, Unavailable, Uncertain, UnknownProducer
-from .messages import Change, Register
+from .messages import Change, ObserveMany, Register
+from .native import clock
 from .wire import Frames, Reply, detach, encode, encode_header
 
 WINDOW_NUMBERS = limits.UNACKNOWLEDGED_NUMBERS // 4
 WINDOW_BYTES = 24 << 20
 RETRY_SECONDS = 0.25
+_GREATEST_AGE = 1e9
 
 
 @dataclass(slots=True, eq=False)
 class Entry:
-    """One changing request, from being queued until the daemon's verdict on it."""
+    """One changing request, from being queued until the daemon's ack."""
 
     request: Any
     frames: Frames
@@ -29,7 +31,8 @@ class Entry:
     ordered: bool  # It does not commute, so it travels alone.
     describe: Callable[[int], tuple[Any, Any]] | None = None  # A batch's stream and value at a position.
     number: int = 0
-    header: Any = None  # Kept, so that a resend is the same byte for byte.
+    observed: float = 0.0  # When it was made, on the clock that the outbox is given.
+    copies: int = 0  # How often it has been sent.
     due: float | None = 0.0  # When to send it; None while a reply is awaited.
     unanswered: int = 0  # Copies sent that the daemon may have applied.
     outcome: msgspec.Raw | ConjugatedError | None = None
@@ -41,13 +44,15 @@ class Entry:
         for field in header.__struct_fields__:
             if field != "arrays" and isinstance(getattr(header, field), list | dict | np.ndarray):
                 setattr(header, field, msgspec.Raw(encode(getattr(header, field))))
-        size = len(encode_header(header, spare=100)) + sum(memoryview(frame).nbytes for frame in frames)
+        size = len(encode_header(header, spare=120)) + sum(memoryview(frame).nbytes for frame in frames)
         if size > limits.MESSAGE_BYTES:
             raise OverLimit(f"the request takes {size} bytes; the limit is {limits.MESSAGE_BYTES}")
-        return cls(header, frames, size, observations, ordered)
+        return cls(header, frames, size, observations, ordered, observed=clock())
 
 
 class Outbox:
+    """The changes that have no ack yet. One thread owns it."""
+
     def __init__(self) -> None:
         self.producer: str | None = None
         self.last_number = 0
@@ -60,7 +65,7 @@ class Outbox:
 
     @property
     def floor(self) -> int:
-        """The lowest number without a verdict."""
+        """The lowest number without an ack."""
         if self._flight:
             return next(iter(self._flight))
         return self._queue[0].number if self._queue else self.last_number + 1
@@ -90,6 +95,14 @@ class Outbox:
             self.observations -= entry.observations
         return True
 
+    def discard(self) -> None:
+        """Gives up on every entry. What is added later goes out under a new producer id."""
+        self._queue.clear()
+        self._flight.clear()
+        self._flight_bytes = 0
+        self.observations = 0
+        self.producer = None
+
     def outgoing(self, now: float) -> list[Frames]:
         """The messages to send now, on a connection that is up."""
         if self.producer is None:
@@ -104,15 +117,22 @@ class Outbox:
         messages = []
         for entry in self._flight.values():
             if entry.due is not None and entry.due <= now:
-                if entry.header is None:
-                    request = entry.request
-                    request.id = request.sequence = entry.number
-                    request.producer, request.floor = self.producer, self.floor
-                    entry.header = encode_header(request)
-                entry.due = None
-                entry.unanswered += 1
-                messages.append([entry.header, *entry.frames])
+                messages.append(self._next_copy(entry, now))
         return messages
+
+    def _next_copy(self, entry: Entry, now: float) -> Frames:
+        request = entry.request
+        if request.producer is None:  # A resend keeps its producer id, or it could be applied under both.
+            request.id = request.sequence = entry.number
+            request.producer = self.producer
+            request.floor = self.floor
+        if isinstance(request, ObserveMany):  # The daemon dates the batch by this, so each copy has its own.
+            request.age = min(max(now - entry.observed, 0.0), _GREATEST_AGE)
+        header = encode_header(request)
+        entry.due = None
+        entry.copies += 1
+        entry.unanswered += 1
+        return [header, *entry.frames]
 
     def _has_room_for(self, entry: Entry) -> bool:
         if not self._flight:
@@ -149,7 +169,8 @@ class Outbox:
                 what = f"{entry.observations} observations" if entry.observations else "a change"
                 failure = Uncertain(f"{what} may or may not have been applied: {failure}")
             elif isinstance(failure, UnknownProducer):
-                entry.header, entry.due = None, 0.0
+                entry.request.producer = None
+                entry.due = 0.0
                 return []
         entry.outcome = failure or reply.result
         self._land(entry)

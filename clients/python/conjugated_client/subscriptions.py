@@ -12,12 +12,15 @@ import zmq
 
 from . import messages
 from .calls import giving
-from .errors import Unavailable
+from .errors import Forbidden, Unavailable, from_wire
+from .jobs import Readable
 from .link import Link, Target
 from .results import Alert, Estimate
+from .wire import Failure
 
 ALERTS_ONLY = b"\0"  # A prefix that starts so gets no estimates.
 SILENCE_SECONDS = 5.0
+_WAIT_SECONDS = 0.1
 _PAGE = 500
 
 
@@ -27,6 +30,8 @@ class Published(msgspec.Struct):
     stream: str | None = None
     estimate: Estimate | None = None
     alert: Alert | None = None
+    refused: str | None = None  # A prefix that the daemon will not serve, for the reason in `error`.
+    error: Failure | None = None
 
 
 class _Current(msgspec.Struct):
@@ -45,14 +50,8 @@ class Ask(NamedTuple):
     read: Any
 
 
-class Wait(NamedTuple):
-    """For up to a tenth of a second, until the socket has a message."""
-
-    socket: Any
-
-
-# What the steps yield is an `Ask`, whose result is sent back, a `Wait`, or an item for the caller.
-Steps = Generator[Any, Any, None]
+# What the steps yield is an `Ask`, whose result is sent back, a `Readable`, or an item for the caller.
+Following = Generator[Any, Any, None]
 _published, _current, _anything = giving(Published), giving(_Current), giving(Any)
 alert_state = giving(AlertState)
 
@@ -67,13 +66,13 @@ class Follower:
         self._prefix = start.decode() + shared
         self._wants = re.compile(fnmatch.translate(str(pattern))).match if glob else set(pattern).__contains__
 
-    def catch_up(self) -> Steps:
+    def catch_up(self) -> Following:
         raise NotImplementedError
 
-    def take(self, message: Published) -> Steps:
+    def take(self, message: Published) -> Following:
         raise NotImplementedError
 
-    def steps(self) -> Steps:
+    def steps(self) -> Following:
         heard = time.monotonic()
         while True:
             status = yield Ask(messages.Status(), _anything)
@@ -82,7 +81,8 @@ class Follower:
                 link.socket.subscribe(self._prefix)
                 if (yield from self._follow(link)):
                     heard = time.monotonic()
-                self._target.check_accepted()
+                if self._target.rejection:
+                    raise Forbidden(self._target.take_rejection())
             finally:
                 link.close()
             if time.monotonic() > heard + self._timeout:
@@ -92,16 +92,24 @@ class Follower:
 
     def _follow(self, link: Link) -> Generator[Any, Any, bool]:
         """Until the connection ends. Gives whether anything came over it."""
-        last, waits = None, 0
-        while waits < 10 * SILENCE_SECONDS:
-            if not link.socket.poll(0):
-                yield Wait(link.socket)
+        last = None
+        readable = Readable(link.socket, _WAIT_SECONDS)
+        silence = 0.0  # Only time spent waiting counts, and not what the caller spends between items.
+        allowed = min(SILENCE_SECONDS, self._timeout)  # The daemon answers a new subscription at once.
+        while silence < allowed:
+            if not link.has_message():
+                began = time.monotonic()
+                yield readable
+                silence += min(time.monotonic() - began, _WAIT_SECONDS)
                 link.update()
-                waits += 1
                 if link.ended:
                     break
                 continue
-            message, waits = _published(link.socket.recv_multipart()[-1]), 0
+            message = _published(link.socket.recv_multipart()[-1])
+            silence = 0.0
+            allowed = SILENCE_SECONDS
+            if message.error is not None and message.refused == self._prefix:
+                raise from_wire(message.error.code, message.error.message)
             if (number := message.numbers.get(self._prefix)) is None:
                 continue
             is_news = message.stream is not None or message.alert is not None
@@ -119,26 +127,26 @@ class EstimateFollower(Follower):
         self._read_times: dict[str, float] = {}
         self._given: dict[str, int] = {}
 
-    def _if_changed(self, estimates: list[Estimate]) -> Steps:
+    def _if_changed(self, estimates: list[Estimate]) -> Following:
         """The same state can come twice: after a gap, or from a cluster."""
         for estimate in estimates:
             if self._given.get(estimate.stream) != (digest := hash(msgspec.msgpack.encode(estimate))):
                 self._given[estimate.stream] = digest
                 yield estimate
 
-    def catch_up(self) -> Steps:
+    def catch_up(self) -> Following:
         names = self._pattern
         if isinstance(names, str):
             names = (yield Ask(messages.Table(names, []), _anything))["stream"]
         for start in range(0, len(names), _PAGE):
             yield from self._read(names[start : start + _PAGE])
 
-    def _read(self, names: list[str]) -> Steps:
+    def _read(self, names: list[str]) -> Following:
         current = yield Ask(messages.QueryMany(names), _current)
         self._read_times |= dict.fromkeys(names, current.time)
         yield from self._if_changed(current.estimates)
 
-    def take(self, message: Published) -> Steps:
+    def take(self, message: Published) -> Following:
         name = message.stream
         # Messages that were on their way while the state was read are older than it.
         if name is not None and self._wants(name) and not 0 < self._read_times.get(name, 0) - message.time < 3600:
@@ -150,7 +158,7 @@ class AlertFollower(Follower):
         super().__init__(target, pattern, timeout, ALERTS_ONLY)
         self._last: int | None = None
 
-    def catch_up(self) -> Steps:
+    def catch_up(self) -> Following:
         state: AlertState = yield Ask(messages.Alerts(), alert_state)
         last = self._last if self._last is not None and self._last <= state.last_number else None
         missed = {event.number: event for event in state.firing + state.recent * (last is not None)}
@@ -159,7 +167,7 @@ class AlertFollower(Follower):
             missed[number] for number in sorted(missed) if number > (last or 0) and self._wants(missed[number].stream)
         )
 
-    def take(self, message: Published) -> Steps:
+    def take(self, message: Published) -> Following:
         if message.alert is not None and message.alert.number > (self._last or 0):
             self._last = message.alert.number
             if self._wants(message.alert.stream):

@@ -1,12 +1,14 @@
 """Wakes a thread that waits in a poll."""
 
-import contextlib
-import socket
+import _socket  # gevent leaves this module alone, and its own sockets belong to one thread.
 
 
 class Waker:
+    """A pair of sockets, of which one becomes readable when any thread or signal handler calls `wake`."""
+
     def __init__(self) -> None:
-        self._reader, self._writer = socket.socketpair()
+        self._ends: tuple[_socket.socket, ...] = ()
+        self._ends = self._reader, self._writer = _socket.socketpair()
         self._reader.setblocking(False)
         self._writer.setblocking(False)
 
@@ -14,13 +16,22 @@ class Waker:
         return self._reader.fileno()
 
     def wake(self) -> None:
-        with contextlib.suppress(OSError):  # Full or closed: either way there is nobody left to wake.
+        try:
             self._writer.send(b"\0")
+        except (BlockingIOError, BrokenPipeError):
+            return  # It has been woken already, or nobody is left to wake.
+        except OSError:
+            if self._writer.fileno() >= 0:  # Not from a closed socket, so perhaps from a signal handler.
+                raise
 
     def clear(self) -> None:
-        with contextlib.suppress(BlockingIOError):
+        try:
             self._reader.recv(4096)
+        except BlockingIOError:
+            return
 
     def close(self) -> None:
-        self._reader.close()
-        self._writer.close()
+        for end in self._ends:
+            end.close()
+
+    __del__ = close

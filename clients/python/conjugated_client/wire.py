@@ -81,14 +81,6 @@ def seconds(moment: Any) -> Any:
     return moment.total_seconds() if isinstance(moment, timedelta) else moment
 
 
-def keep_heap() -> None:
-    """Has glibc reuse freed batches, where it would give each back and fault its pages in again.
-
-    Freeing one mapped block raises its thresholds to that block's size, as in most NumPy programs.
-    """
-    np.empty(16 << 20, np.uint8)
-
-
 def encode(value: Any) -> bytes:
     try:
         return _encoder.encode(value)

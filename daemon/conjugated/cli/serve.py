@@ -38,6 +38,7 @@ def run_daemon(
     from ..server.daemon import Daemon
 
     log_to_stderr()
+    _keep_heap()
     with Daemon(load(file, environment, flags)) as daemon:
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop_signal, lambda *_: daemon.stop())
@@ -46,3 +47,14 @@ def run_daemon(
         gc.freeze()
         announce(daemon.endpoints)
         daemon.run()
+
+
+def _keep_heap() -> None:
+    """Has glibc reuse freed batches, where it would give each back and fault its pages in again.
+
+    Freeing one mapped block raises its thresholds to that block's size. That holds for the whole process, so an
+    embedded daemon does not do it.
+    """
+    import numpy as np
+
+    np.empty(16 << 20, np.uint8)

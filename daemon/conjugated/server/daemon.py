@@ -11,8 +11,6 @@ from typing import Any, Self
 import numpy as np
 import zmq
 
-from conjugated_client.wire import keep_heap
-
 from ..config import ZEROMQ_SOCKETS, Config
 from ..logs import log
 from ..service.base import Respond
@@ -41,7 +39,6 @@ class Daemon:
         self._work_seen = self._work_at_trim = 0
 
     def __enter__(self) -> Self:
-        keep_heap()
         with contextlib.ExitStack() as stack:
             self._mailbox = stack.enter_context(contextlib.closing(Mailbox()))
             self._backend = open_backend(self._config, self._mailbox, stack)

@@ -64,6 +64,7 @@ class Publisher:
                     self._streams.flag(waiting, News.PUBLISH)
             elif action == b"\1" and len({prefix, *self._prefixes}) > MOST_PREFIXES:
                 self._turned_away.add(1, now, limit=f"{MOST_PREFIXES} different prefixes")
+                self._refuse(prefix, now)
             elif action == b"\1":
                 if not self._prefixes:
                     self._engine.streams.take_news(News.PUBLISH)
@@ -129,6 +130,13 @@ class Publisher:
                 state.number = numbers[prefix.decode(errors="replace")] = state.number + 1
         if numbers:
             self._socket.send_multipart([topic, msgspec.msgpack.encode({"numbers": numbers, **message})], zmq.DONTWAIT)
+
+    def _refuse(self, prefix: bytes, now: float) -> None:
+        """Tells a subscriber at once that its prefix is one too many."""
+        text = prefix.decode(errors="replace")
+        reason = f"the daemon serves at most {MOST_PREFIXES} different subscription prefixes, and {text!r} is one more"
+        message = {"numbers": {}, "time": now, "refused": text, "error": {"code": "over_limit", "message": reason}}
+        self._socket.send_multipart([prefix + b"\0", msgspec.msgpack.encode(message)], zmq.DONTWAIT)
 
     def _tick(self, prefix: bytes, now: float) -> None:
         """Tells a subscriber that it is heard, and lets it notice that the last messages were dropped."""
