@@ -1,5 +1,6 @@
 // A client for conjugated, after docs/protocol.md. One numbered change is in flight at a time.
 import { decode, encode } from "@msgpack/msgpack";
+import { uptime } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Dealer } from "zeromq";
 
@@ -7,6 +8,9 @@ const BATCH = 4096;
 const BATCH_BYTES = 2 << 20; // Half of what a header may take.
 const LINGER_MS = 5;
 const SILENCE_MS = 2000;
+
+// Monotonic seconds. On Linux, only the uptime goes on while the machine is suspended.
+const clock = process.platform === "linux" ? uptime : () => performance.now() / 1000;
 
 export class ConjugatedError extends Error {
   constructor(code, message) {
@@ -39,7 +43,10 @@ export class Client {
     const bytes = 3 * JSON.stringify([stream, value]).length + 10;
     if (bytes > BATCH_BYTES) throw new ConjugatedError("over_limit", "the observation is too large to send");
     if (this.#batch.bytes + bytes > BATCH_BYTES || this.#batch.values.length === BATCH) this.#seal();
-    if (!this.#batch.values.length) setTimeout(() => this.#seal(), LINGER_MS);
+    if (!this.#batch.values.length) {
+      Object.assign(this.#batch, { time: Date.now() / 1000, observed: clock() });
+      setTimeout(() => this.#seal(), LINGER_MS);
+    }
     this.#batch.stream.push(stream);
     this.#batch.values.push(typeof value === "object" ? structuredClone(value) : value);
     this.#batch.bytes += bytes;
@@ -62,7 +69,7 @@ export class Client {
   // A change, such as change("create", { stream: "x", model: "poisson" }), applied exactly once.
   change(op, fields = {}) {
     this.#seal();
-    return this.#inTime(this.#enqueue({ op, ...fields }));
+    return this.#inTime(this.#enqueue({ op, ...fields }, op === "observe_many" ? clock() : undefined));
   }
 
   async close() {
@@ -76,14 +83,14 @@ export class Client {
   }
 
   #seal() {
-    const { stream, values } = this.#batch;
+    const { stream, values, time, observed } = this.#batch;
     if (!values.length) return;
     this.#batch = { stream: [], values: [], bytes: 0 };
     const settle = ({ refused: [group] }) => {
       const [position] = group?.positions ?? [];
       if (group) throw new ConjugatedError("refused", `stream '${stream[position]}' ${group.reason}; got ${JSON.stringify(values[position])}`);
     };
-    const sent = this.#enqueue({ op: "observe_many", stream, values, time: Date.now() / 1000 });
+    const sent = this.#enqueue({ op: "observe_many", stream, values, time }, observed);
     const settled = sent.then(settle).catch((error) => this.#errors.length || this.#errors.push(error));
     this.#changes = settled.then(() => (this.#held -= values.length));
   }
@@ -100,42 +107,46 @@ export class Client {
     return Promise.race([promise, timeout]).finally(() => clearTimeout(timer));
   }
 
-  #enqueue(request) {
-    const result = this.#changes.then(() => this.#applyOnce(request));
+  // For a batch, `observed` is when it was observed, on `clock`.
+  #enqueue(request, observed) {
+    const result = this.#changes.then(() => this.#applyOnce(request, observed));
     this.#changes = result.catch(() => {});
     return result;
   }
 
-  async #applyOnce(request) {
+  async #applyOnce(request, observed) {
     for (;;) {
       this.#producer ??= resultOf((await this.#exchange({ op: "register" })).reply);
       const sequence = ++this.#sequence;
-      const { reply, unanswered } = await this.#exchange({ ...request, producer: this.#producer, sequence, floor: sequence });
+      const numbered = { ...request, producer: this.#producer, sequence, floor: sequence };
+      const { reply, unanswered } = await this.#exchange(numbered, Infinity, observed);
       if (reply.error?.code !== "unknown_producer") return resultOf(reply);
       this.#producer = null;
       if (unanswered) throw new ConjugatedError("uncertain", "the daemon forgot this producer, so a batch counted once or not at all");
     }
   }
 
-  // Sends the same bytes until a final reply comes. Also gives how many copies got no reply.
-  async #exchange(request, deadline = Infinity) {
+  // Sends the request until a final reply comes. Also gives how many copies got no reply.
+  async #exchange(request, deadline = Infinity, observed = undefined) {
     const id = ++this.#lastId;
-    const message = encode({ ...request, id }, { ignoreUndefined: true });
     let unanswered = 0;
     try {
-      for (let patience = SILENCE_MS; !this.#closed && Date.now() < deadline; ) {
+      for (let backoff = SILENCE_MS; !this.#closed && Date.now() < deadline; ) {
         if (!this.#socket.writable) {
           await sleep(20);
           continue;
         }
+        // The daemon dates a batch by its age, so each copy has its own.
+        const age = observed === undefined ? undefined : Math.max(clock() - observed, 0);
+        const message = encode({ age, ...request, id }, { ignoreUndefined: true });
         let timer;
         const answer = new Promise((resolve) => {
           this.#waiting.set(id, resolve);
-          timer = setTimeout(resolve, Math.min(patience, deadline - Date.now()));
+          timer = setTimeout(resolve, Math.min(backoff, deadline - Date.now()));
         });
         this.#socket.send(message).catch(() => {}); // As if it were lost on the way.
         const reply = await answer.finally(() => clearTimeout(timer));
-        if (!reply) [unanswered, patience] = [unanswered + 1, Math.min(2 * patience, 30000)];
+        if (!reply) [unanswered, backoff] = [unanswered + 1, Math.min(2 * backoff, 30000)];
         else if (reply.error?.code === "unavailable") unanswered += await sleep(250, reply.error.maybe_applied ? 1 : 0);
         else return { reply, unanswered };
       }

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 
+import pytest
 from pytest import approx
 
 from tests.harness import ROOT, counts, program, wait_until
@@ -24,11 +25,36 @@ await client.close();
 """
 
 
-def test_the_node_client_counts_exactly_once_across_a_crash(daemons, tmp_path):
+SLOW_CLOCK = """
+import { Client } from "./index.js";
+const now = Date.now;
+Date.now = () => now() - 90_000;
+const client = new Client(process.argv[2]);
+await client.change("create", { stream: "x", model: "normal", window: "1m" });
+await client.observe("x", 2.5);
+await client.close();
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A copy of the client, with its dependencies installed."""
+    tmp_path = tmp_path_factory.mktemp("node")
     folder = shutil.copytree(
         ROOT / "clients" / "node", tmp_path / "node", ignore=shutil.ignore_patterns("node_modules")
     )
     subprocess.run([program("npm"), "ci", "--silent", "--no-audit"], cwd=folder, check=True)
+    return folder
+
+
+def test_the_node_clients_clock_may_be_wrong(daemon, folder):
+    (folder / "slow.js").write_text(SLOW_CLOCK)
+    subprocess.run([program("node"), "slow.js", daemon.endpoint], cwd=folder, check=True, timeout=60)
+    with daemon.client() as client:
+        assert counts(client) == {"x": 1}
+
+
+def test_the_node_client_counts_exactly_once_across_a_crash(daemons, folder):
     (folder / "script.js").write_text(SCRIPT)
     daemon = daemons().start()
     command = [program("node"), "script.js", daemon.endpoint]
