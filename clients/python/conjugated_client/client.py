@@ -117,7 +117,7 @@ class Client(Operations, Questions):
             try:
                 value = Detailed(*map(frozen, (value, weight, at, trials, exposure, features)))
             except (TypeError, ValueError) as error:
-                return self.sender.refuse(refusal(stream, value, str(error)))
+                return self._run(self.sender.refuse(refusal(stream, value, str(error))))
         for _ in self._inbox.credits:
             self._pending.extend((stream, value))  # One step for the interpreter, so nothing can split the pair.
             return None

@@ -76,7 +76,7 @@ class IoLoop:
                 self._transport.wait(waker, seconds)
             except Exception as error:  # Out of memory or descriptors. What is held is kept, and tried again.
                 self.outbox.trouble = f"the client failed to reach it: {error!r}"
-                self._transport.abort()
+                self._transport.disconnect()
                 sleep(RETRY_SECONDS)
                 if clock() >= until:
                     break
@@ -140,21 +140,29 @@ class IoLoop:
             pairs = min(remaining, NAMES)
             remaining -= pairs
             # All the work that can fail comes before anything is moved.
-            parts = [(part, _encoded(part, observed)) for part in from_pending(*inbox.front(pairs))]
+            parts = [(part, self._encode(part, observed)) for part in from_pending(*inbox.front(pairs))]
             inbox.is_sending = True
             for part, items in parts:
                 if isinstance(part, Job):
                     self._accept(part)
                     inbox.remove(1, part, self.outbox.observations)
                 else:
-                    self._enqueue(items, len(part))
+                    self._enqueue(items)
                     inbox.remove(len(part), None, self.outbox.observations)
         inbox.forget_taken_jobs()
 
-    def _enqueue(self, items: list[Entry | Refused] | ConjugatedError, observations: int = 0) -> None:
-        if isinstance(items, ConjugatedError):
-            self._losses.fail(observations, items)
-            return
+    def _encode(self, part: Columns | Job, observed: float) -> list[Entry | Refused]:
+        if isinstance(part, Job):
+            return []
+        try:
+            return list(part.entries(observed))
+        except MemoryError:
+            raise
+        except Exception as error:  # Trying again would block all that comes after.
+            self._losses.fail(len(part), Refused(f"the client cannot encode a batch: {error!r}"))
+            return []
+
+    def _enqueue(self, items: list[Entry | Refused]) -> None:
         for item in items:
             if isinstance(item, Entry):
                 self.outbox.add(item)
@@ -250,7 +258,7 @@ class IoLoop:
         error.__cause__ = earlier
         self._losses.dropped += lost
         self.outbox.discard()
-        self._transport.abort()
+        self._transport.disconnect()
         self._publish()
         for job in (*self._commands.values(), *self._flushes):
             job.settle(type(error)(str(error)))
@@ -272,17 +280,6 @@ class IoLoop:
             message = self._target.take_rejection()
             for job in waiting:
                 job.settle(Forbidden(message))
-
-
-def _encoded(part: Columns | Job, observed: float) -> list[Entry | Refused] | ConjugatedError:
-    if isinstance(part, Job):
-        return []
-    try:
-        return list(part.entries(observed))
-    except MemoryError:
-        raise
-    except Exception as error:  # Trying again would block all that comes after.
-        return Refused(f"the client cannot encode a batch: {error!r}")
 
 
 def _settle_each(outcomes: list[tuple[jobs.Finish, Any]]) -> None:

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-
 Work = Callable[[], Callable[[], None] | None]
 
 

@@ -31,6 +31,7 @@ class _Flight:
     due: float = 0.0  # When to send it, or to send it again.
     sent: float | None = None  # When the copy that awaits a reply was sent.
     bytes_before: int = 0  # Of all the replies that had come by then.
+    copies: int = 0
 
 
 class _Lane:
@@ -69,8 +70,15 @@ class Reads:
     def awaits_reply(self) -> bool:
         return any(flight.sent is not None for lane in self._lanes for flight in lane.flights.values())
 
+    @property
+    def has_resends(self) -> bool:
+        return any(flight.copies > 1 for lane in self._lanes for flight in lane.flights.values())
+
     def add(self, read: Read) -> None:
-        self.burst = self.burst + 1 if self else 1
+        if not self:
+            self.burst = 0
+            self.trouble = None
+        self.burst += 1
         self._lanes[read.is_slow].queue.append(read)
 
     def expire(self, now: float) -> float:
@@ -98,12 +106,13 @@ class Reads:
                 if flight.due <= now:
                     flight.due = math.inf
                     flight.sent = now
+                    flight.copies += 1
                     flight.bytes_before = self._received_bytes
                     outgoing.append([flight.read.header])
         return outgoing
 
-    def receive(self, reply: Reply, size: int, now: float) -> None:
-        """Settles the read that a reply of `size` bytes answers, or plans to send it again."""
+    def receive(self, reply: Reply, size: int, now: float) -> bool:
+        """Settles the read that a reply of `size` bytes answers. Gives False if the daemon turned it away."""
         self._received_bytes += size
         for lane in self._lanes:
             if (flight := lane.flights.get(reply.id or 0)) is None:
@@ -112,11 +121,12 @@ class Reads:
                 self.trouble = str(failure)
                 flight.sent = None
                 flight.due = now + RETRY_SECONDS
-            else:
-                self.trouble = None
-                lane.reply_bytes = max(size, 0.9 * lane.reply_bytes)
-                del lane.flights[flight.read.id]
-                flight.read.settle(reply)
+                return False
+            self.trouble = None
+            lane.reply_bytes = max(size, 0.9 * lane.reply_bytes)
+            del lane.flights[flight.read.id]
+            flight.read.settle(reply)
+        return True
 
     def reconnected(self) -> None:
         """Replies owed on the old connection will never come."""

@@ -60,7 +60,7 @@ class Sender:
         self._direct = DirectLinks(target, direct_links, busy_poll)
         self._loop = IoLoop(target, self.inbox, self.losses, self._direct, capacity)
         self._loop.ends_when_idle = lifecycle.is_exiting
-        self._worker = Worker("conjugated", self._loop.run, self._loop.has_work)
+        self._worker = Worker("conjugated", self._run_loop, self._loop.has_work)
         self._read_ids = itertools.count(-1, -1)  # Changes have the positive ids.
         self._dropped_and_told = 0
         lifecycle.track(self)
@@ -101,6 +101,8 @@ class Sender:
             raise self._unavailable("the buffer is full; this observation is still queued", queued=True)
         if len(inbox.pending) >= 2 * _BACKLOG:
             yield jobs.Room(clock() + min(_STAND_ASIDE_SECONDS, self.timeout), -math.inf)
+        if not self._worker.is_running:  # Credits must never be out without a thread, even after Ctrl-C.
+            self._wake()
         inbox.grant(min(room, NAMES))
         if self.closed or lifecycle.is_exiting:  # That came about just now, and its revoking has been undone.
             inbox.revoke()
@@ -137,12 +139,9 @@ class Sender:
         if lifecycle.is_exiting:
             yield from self._deliver_at_exit(began)
 
-    def refuse(self, error: Refused) -> None:
+    def refuse(self, error: Refused) -> Steps[None]:
         """Reports an observation that cannot even be sent, as if the daemon had refused it."""
-        if self.closed:
-            self.turn_away(1, Unavailable("the client is closed"))
-        else:
-            self._post(jobs.Batch([error]))
+        return self.add_pairs([None, jobs.Batch([error])])
 
     def turn_away(self, observations: int, error: ConjugatedError) -> None:
         """Raises, unless the caller chose never to be interrupted."""
@@ -319,6 +318,10 @@ class Sender:
         if job.settle(Outcome.ABANDONED) and interrupted and isinstance(job, jobs.Command):
             self._post(jobs.Withdraw(0.0, job.entry))
 
+    def _run_loop(self) -> Callable[[], None] | None:
+        """Through this method the thread holds the sender, so that the exit hook finds it after its client is gone."""
+        return self._loop.run()
+
     def _post(self, job: Job) -> bool:
         self.inbox.post(job)
         if isinstance(job, jobs.Batch):
@@ -330,6 +333,7 @@ class Sender:
         if self._loop.forked:
             return False
         if not self._worker.is_running:
+            lifecycle.track(self)  # Again, since the collector forgets weak references before it runs finalizers.
             lifecycle.protect_child()
         if not self._worker.start():
             return False

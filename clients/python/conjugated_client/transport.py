@@ -71,12 +71,11 @@ class Transport:
                 settled += self._outbox.receive(reply, now)
                 continue
             self._last_answer = now
-            self._reads.receive(reply, len(content), now)
-            if self._reads.trouble:
+            if not self._reads.receive(reply, len(content), now):
                 self._target.move_on(link.endpoint)
-            elif self._reads.burst == 1:
+            elif self._reads.burst == 1:  # Reads that come alone are worth a short cut.
                 self._direct.offer()
-        if link.socket in self._ready and not self._reads:  # A slow read keeps the time that it has earned.
+        if link.socket in self._ready and not self._reads.has_resends:  # A slow read keeps the time that it has earned.
             self._backoff.reset()
         self._ready = {}
         return settled
@@ -85,7 +84,7 @@ class Transport:
         """Sends whatever is due, after replacing a connection that is lost."""
         if self._link is not None and self._is_lost(self._link, now):
             self._target.move_on(self._link.endpoint)
-            self._disconnect()
+            self.disconnect()
             self._connect_due = now + (_REJECTED_RETRY_SECONDS if self._target.rejection else RETRY_SECONDS)
         elif self._link is None and self._reads:
             self._reads.expire(now)
@@ -133,7 +132,8 @@ class Transport:
             self._outbox.trouble = str(error)
             self._connect_due = now + _REJECTED_RETRY_SECONDS
 
-    def _disconnect(self) -> None:
+    def disconnect(self) -> None:
+        """Drops the connection, so that all that is in flight is sent again on the next."""
         link = self._link
         self._link = None
         self._troubled_since = None
@@ -143,10 +143,6 @@ class Transport:
         if link is not None:
             link.close()
 
-    def abort(self) -> None:
-        """Drops the connection, on which half a message may have been sent."""
-        self._disconnect()
-
     def close(self) -> None:
         """Disconnects, and first lets the daemon free its record of a producer that has finished."""
         link, producer = self._link, self._outbox.producer
@@ -154,4 +150,4 @@ class Transport:
             self._outbox.producer = None
             link.send([encode_header(Unregister(retired=producer))])
             link.socket.poll(_UNREGISTER_MILLISECONDS)
-        self._disconnect()
+        self.disconnect()

@@ -1,0 +1,155 @@
+"""Workers of `multiprocessing`, which end without `atexit`, and often by SIGTERM."""
+
+import signal
+
+import pytest
+
+from tests.hosts.programs import run
+
+POOL = """
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from conjugated_client import Client
+method, made, kind = ARGUMENTS
+client = Client(ENDPOINT) if made in ("parent", "thread") else None
+
+def initialize():
+    global client
+    client = client or Client(ENDPOINT)
+
+def observe_one(value):
+    if made == "task":
+        Client(ENDPOINT).observe("x", float(value))
+    elif made == "thread":
+        with ThreadPoolExecutor(1) as threads:
+            threads.submit(client.observe, "x", float(value)).result()
+    else:
+        client.observe("x", float(value))
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context(method)
+    if kind == "Pool":
+        with context.Pool(2, initialize) as pool:
+            pool.map(observe_one, range(200))
+    else:
+        with ProcessPoolExecutor(2, context, initialize) as pool:
+            list(pool.map(observe_one, range(200)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "made", "kind"),
+    [
+        *[("fork", made, "Pool") for made in ("parent", "initializer", "task", "thread")],
+        ("spawn", "parent", "Pool"),
+        ("forkserver", "initializer", "Pool"),
+        ("fork", "task", "ProcessPoolExecutor"),
+        ("forkserver", "parent", "ProcessPoolExecutor"),
+    ],
+)
+def test_a_pools_workers_lose_nothing(program, counted, method, made, kind):
+    program(POOL, method, made, kind)
+    assert counted() == {"x": 200}
+
+
+TERMINATED = """
+import hashlib
+from conjugated_client import Client
+client = Client(ENDPOINT, timeout=600)
+
+def work(observed):
+    if ARGUMENTS == ["own handler"]:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+    client.observe_many("x", [1.0, 2.0, 3.0])
+    observed.set()
+    if ARGUMENTS == ["in C"]:
+        hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)  # For many minutes, and deaf to Python's handlers.
+    while True:
+        time.sleep(0.01)
+
+context = multiprocessing.get_context("fork")
+observed = context.Event()
+worker = context.Process(target=work, args=[observed])
+worker.start()
+observed.wait()
+worker.terminate()
+worker.join()
+print(worker.exitcode)
+"""
+
+
+@pytest.mark.parametrize(
+    ("state", "code"), [("asleep", -signal.SIGTERM), ("in C", -signal.SIGTERM), ("own handler", 7)]
+)
+def test_a_terminated_worker_flushes_and_ends_as_it_would_have(program, counted, state, code):
+    assert program(TERMINATED, state) == [str(int(code))]
+    assert counted() == {"x": 3}
+
+
+def test_a_worker_that_is_terminated_without_a_daemon_ends_and_says_what_was_lost(daemons, tmp_path):
+    output, errors = run(tmp_path, TERMINATED, daemons().endpoint, "asleep")
+    assert int(output) == -signal.SIGTERM
+    assert "3 observations did not count" in errors
+
+
+NESTED = """
+from conjugated_client import Client
+client = Client(ENDPOINT)
+context = multiprocessing.get_context("fork")
+
+def later():
+    time.sleep(0.2)
+    client.observe("x", 1.0)
+
+def work():
+    client.observe("x", 1.0)
+    for _ in range(20):
+        child = context.Process(target=time.sleep, args=[600])
+        child.start()
+        child.terminate()
+        child.join()
+    threading.Thread(target=later).start()
+
+worker = context.Process(target=work)
+worker.start()
+worker.join()
+print(worker.exitcode)
+"""
+
+
+def test_a_worker_outlives_the_children_it_terminates_and_waits_for_its_threads(program, counted):
+    assert program(NESTED) == ["0"]
+    assert counted() == {"x": 2}
+
+
+FORKS_WHILE_BUSY = """
+import warnings
+from conjugated_client import Client
+warnings.simplefilter("ignore", DeprecationWarning)  # Of forking with threads.
+client = Client(ENDPOINT, timeout=10)
+sent, busy = 0, True
+
+def produce():
+    global sent
+    while busy:
+        client.observe_many("parent", [1.0] * 100)
+        sent += 100
+        client.mle("parent")
+
+thread = threading.Thread(target=produce)
+thread.start()
+for _ in range(40):
+    time.sleep(random.uniform(0, 0.002))
+    if not (child := os.fork()):
+        client.observe("child", 1.0)
+        client.query("child")
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+busy = False
+thread.join()
+print(sent)
+"""
+
+
+def test_a_fork_at_any_moment_neither_repeats_nor_loses(program, counted):
+    (sent,) = program(FORKS_WHILE_BUSY)
+    assert counted() == {"child": 40, "parent": int(sent)}
