@@ -80,20 +80,25 @@ def fails(call, *arguments):
         return True
 
 client.observe("x", 1.0)
-calls = [(client.flush,), (client.mle, "x"), (client.create, "y", "normal")]
-waiting = [gevent.spawn(fails, *call) for call in calls]
 turns = 0
-while not any(greenlet.ready() for greenlet in waiting):
-    gevent.sleep(0.01)
-    turns += 1
-assert all(greenlet.get() for greenlet in waiting) and fails(client.close)
-print(turns)
+
+def count_turns():
+    global turns
+    while True:
+        gevent.sleep(0.01)
+        turns += 1
+
+gevent.spawn(count_turns)
+for call in [(client.flush,), (client.mle, "x"), (client.create, "y", "normal"), (client.close,)]:
+    turns = 0
+    assert fails(*call)
+    print(turns)
 """
 
 
 def test_a_call_that_waits_lets_other_greenlets_run(daemons, tmp_path):
-    turns, _ = run(tmp_path, PATCHED + WAITING, daemons().endpoint, "before import", 1, seconds=30)
-    assert int(turns) > 5
+    turns, _ = run(tmp_path, PATCHED + WAITING, daemons().endpoint, "before import", 0.3, seconds=30)
+    assert [int(each) > 1 for each in turns.split()] == [True] * 4
 
 
 @pytest.mark.parametrize("preload", [[], ["--preload"]], ids=["plain", "preloaded"])

@@ -2,7 +2,9 @@
 
 import os
 import platform
+import weakref
 
+import numpy as np
 import pytest
 
 from conjugated_client import AsyncClient, Client
@@ -30,6 +32,19 @@ with conjugated_client.Client(ENDPOINT) as client:
 def test_the_allocator_still_gives_large_blocks_back(program):
     (kept_megabytes,) = program(FRAGMENTS_ITS_HEAP)
     assert float(kept_megabytes) < 30  # The small blocks are 4 MB, and the large ones 200.
+
+
+def test_a_large_array_is_copied_and_not_kept(daemon):
+    """The copies' memory is reused, so each round must arrive with its own values."""
+    with daemon.client() as client:
+        for value in range(1, 6):
+            values = np.full(2_000_000, float(value))
+            reference = weakref.ref(values)
+            client.observe_many("x", values)
+            values[:] = 100.0
+            del values
+            assert reference() is None
+        assert client.mle("x") == pytest.approx({"mean": 3.0, "variance": 2.0})
 
 
 SETTINGS = """

@@ -31,7 +31,9 @@ def copy_of(array: Any, dtype: Any) -> Any:
     try:
         frame = _spare[size].pop()
     except (KeyError, IndexError):
-        frame = zmq.Frame(np.ascontiguousarray(array, dtype), copy=True)
+        # A frame keeps what it was made from. A released view keeps nothing, so the caller's array can be freed.
+        with memoryview(np.ascontiguousarray(array, dtype)) as view:
+            frame = zmq.Frame(view, copy=True)
         return np.ndarray(array.shape, dtype, frame)  # type: ignore[arg-type]
     copy: Any = np.ndarray(array.shape, dtype, frame)  # type: ignore[arg-type]
     np.copyto(copy, array, casting="unsafe")

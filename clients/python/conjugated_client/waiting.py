@@ -40,7 +40,7 @@ def run_steps(steps: Steps[Result], sender: JobTaker) -> Result:
             answer = wait_readable(step)
         elif step is not None:
             _wait_for_job(step, sender)
-        elif _gevent_hub():
+        elif _gevent_hub() is not None:
             sys.modules["gevent"].sleep(0)
 
 
@@ -51,12 +51,14 @@ def _gevent_hub() -> Any:
         return None
     hub = module._get_hub()
     # Signal handlers and finalizers can run in the hub itself, which has nothing to yield to.
-    return hub if hub and hub is not module.getcurrent() else None
+    if hub is None or hub.dead or hub is module.getcurrent():
+        return None
+    return hub
 
 
 def _wait_for_job(job: Job, sender: JobTaker) -> None:
     """Waits on something that is private to this call, so that an interruption leaves nothing locked."""
-    if hub := _gevent_hub():
+    if (hub := _gevent_hub()) is not None:
         from gevent.event import Event
 
         event = Event()
