@@ -12,8 +12,6 @@ from typing import Any, Self
 import numpy as np
 import zmq
 
-from conjugated_client.wire import keep_heap
-
 from ..budget import MEGABYTE, Budget, default_megabytes, process_bytes
 from ..config import ZEROMQ_SOCKETS, Config
 from ..logs import log
@@ -51,7 +49,6 @@ class Daemon:
         self._last_look = self._stall_began = self._stall_ended = -math.inf
 
     def __enter__(self) -> Self:
-        keep_heap()
         with contextlib.ExitStack() as stack:
             self._mailbox = stack.enter_context(contextlib.closing(Mailbox()))
             self._pacer = Pacer(self._interlude, self._mailbox.waker.wake)
