@@ -13,6 +13,8 @@ Prior = dict[str, Any]
 Level = Annotated[float, Meta(gt=0, lt=1)]
 Counter = Annotated[int, Meta(ge=0)]
 Size = Annotated[int, Meta(ge=1)]
+ImportKey = Annotated[str, Meta(min_length=1, max_length=64)]
+Clues = Annotated[list[Annotated[int, Meta(ge=0, lt=1 << 32)]], Meta(max_length=1000)]
 
 
 class Settings(Struct, omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
@@ -66,6 +68,22 @@ class BeginImport(Change, tag="begin_import"):
     fingerprint: Annotated[str, Meta(max_length=64)]
     again: bool = False
     afresh: bool = False  # Forget how far it had come.
+    peek: bool = False  # Only say how far it has come.
+
+
+class FindImports(Request, tag="find_imports"):
+    """`stream` stands for where the files' rows go. A clue is a checksum of a file's path, or of a part of it."""
+
+    stream: ImportKey
+    clues: Clues
+
+
+class SaveImport(Change, tag="save_import"):
+    stream: ImportKey
+    revision: str  # As `find_imports` gave it.
+    name: ImportKey
+    clues: Clues
+    progress: Annotated[str, Meta(max_length=1 << 20)]  # The importer's own text; if it is empty, forget the file.
 
 
 class Flush(Change, tag="flush"):

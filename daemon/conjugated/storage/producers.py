@@ -8,6 +8,7 @@ from conjugated_client.errors import BadRequest, OverLimit, UnknownProducer
 from conjugated_client.limits import UNACKNOWLEDGED_NUMBERS
 
 from ..streams.records import Record
+from .imports import ImportedFiles, Remember
 
 MOST_ANSWER_BYTES = 256 << 20
 IMPORT = "import."  # Starts the ids that stand for files, which short-lived producers must not crowd out.
@@ -31,7 +32,7 @@ class Forget(Record, tag="forget"):
     producer: str
 
 
-ProducerRecord = Admit | Answer | Forget
+ProducerRecord = Admit | Answer | Forget | Remember
 
 
 @dataclass(slots=True)
@@ -46,6 +47,7 @@ class Producers:
         self._running: OrderedDict[str, Producer] = OrderedDict()
         self._imports: OrderedDict[str, Producer] = OrderedDict()
         self._answer_bytes = 0
+        self.files = ImportedFiles()
         self.records: list[ProducerRecord] = []
 
     def __len__(self) -> int:
@@ -77,8 +79,9 @@ class Producers:
         return None
 
     def record(self, record: ProducerRecord) -> None:
-        self.replay(record)
+        """Makes a change. It is listed first, so that one which fails midway is seen to have touched the state."""
         self.records.append(record)
+        self.replay(record)
 
     def trim(self, most: int) -> int:
         """Forgets the longest silent until the rest are within the limits. Gives how many."""
@@ -86,9 +89,14 @@ class Producers:
         for known in (self._running, self._imports):
             while known and (len(known) > most or self._answer_bytes > MOST_ANSWER_BYTES):
                 self.record(Forget(next(iter(known))))
+        while forgetting := self.files.next_to_forget(most):
+            self.record(forgetting)
         return len(self.records) - before
 
     def replay(self, record: ProducerRecord) -> None:
+        if isinstance(record, Remember):
+            self.files.replay(record)
+            return
         known = self._among(record.producer)
         if isinstance(record, Admit):
             known[record.producer] = Producer(record.floor)
@@ -108,3 +116,4 @@ class Producers:
         for name, producer in (*self._running.items(), *self._imports.items()):
             yield Admit(name, producer.floor)
             yield from (Answer(name, producer.floor, *answer) for answer in producer.answers.items())
+        yield from self.files.snapshot()

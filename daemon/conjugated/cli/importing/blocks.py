@@ -1,6 +1,6 @@
 """A block of rows, whatever the format that it was read from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from conjugated_client.errors import Refused, brief
@@ -11,12 +11,24 @@ LONGEST_ROW_BYTES = 1 << 21
 TITLE_LINES = 100
 
 
+class Position(NamedTuple):
+    """A place between two rows."""
+
+    offset: int
+    line: int  # The number of lines before it.
+
+
 class Block(NamedTuple):
     columns: dict[str, Any]  # Arrow arrays, by the names that were asked for.
     lines: Sequence[int]  # Of each row.
     faults: list[tuple[int, str]]  # Lines that are no rows.
-    progress: float  # Bytes, or for Parquet the share of them, read so far.
+    # Where the next row begins. None for a last line that has no line end, since its writer may yet add to it.
+    end: Position | None
     delimiter: str = ","
+
+
+class OpenQuote(Refused):
+    """The input ends inside a quoted field, which its writer may yet close."""
 
 
 def find_columns(header: Sequence[Any], wanted: Sequence[str]) -> list[int] | None:
@@ -31,3 +43,18 @@ def find_columns(header: Sequence[Any], wanted: Sequence[str]) -> list[int] | No
             return None
         positions += found
     return positions
+
+
+def whole_lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """The same text, cut only at line ends. A last line that has none comes alone."""
+    rest = b""
+    for piece in pieces:
+        end = piece.rfind(b"\n") + 1
+        if end:
+            yield rest + memoryview(piece)[:end]
+            rest = b""
+        rest += piece[end:]
+        if len(rest) > LONGEST_ROW_BYTES:
+            raise Refused(f"a line is longer than the limit of {LONGEST_ROW_BYTES} bytes")
+    if rest:
+        yield rest

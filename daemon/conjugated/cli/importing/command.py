@@ -29,7 +29,13 @@ from .plan import Plan
 @click.option("--model", help="Of the streams that it creates.")
 @click.option("--timezone", default="UTC", show_default=True, help="Of times that name none, such as Europe/Paris.")
 @click.option("--until", metavar="TIME", help="Skip rows from this time on, such as 2026-03-01T12:00.")
-@click.option("--again", is_flag=True, help="Count a file that was imported before once more.")
+@click.option("--again", is_flag=True, help="Count every row, even of a file that was imported before.")
+@click.option(
+    "--from-line",
+    type=click.IntRange(1),
+    metavar="LINE",
+    help="For a file that is not recognised: the rows above this line were counted before.",
+)
 @click.option("--decimal", type=click.Choice([".", ","]), help="Where the file cannot tell.")
 @click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="Where the file cannot tell.")
 @click.option("--unix-time", is_flag=True, help="Times that are small numbers are Unix seconds.")
@@ -46,6 +52,9 @@ def import_file(
         raise click.UsageError("give --stream NAME or --stream-column COLUMN")
     if given["until"] and not given["at"]:
         raise click.UsageError("--until needs --time")
+    is_file = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+    if given["from_line"] and (given["again"] or not is_file):
+        raise click.UsageError("--from-line needs a file, and cannot go with --again")
     try:
         codecs.lookup(given["encoding"])
         until = _moment(given["until"], zoneinfo.ZoneInfo(given["timezone"]))
@@ -53,24 +62,27 @@ def import_file(
         raise click.UsageError(f"check --encoding, --timezone and --until: {error}") from None
 
     from .run import run_import  # Arrow is slow to import.
-    from .spelling import Numbers, Times
 
     extras = {key: given[key] for key in ("at", "weight", "trials", "exposure") if given[key]}
-    is_file = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-    exact = given["exact_names"] or not is_file  # A live pipe is not stopped for a doubt.
     plan = Plan(
-        list(values),
-        given["stream"],
-        given["stream_column"],
-        extras,
-        list(features),
-        given["model"],
-        exact,
-        until,
-        is_file,
+        values=list(values),
+        stream=given["stream"],
+        stream_column=given["stream_column"],
+        extras=extras,
+        features=list(features),
+        model=given["model"],
+        exact_names=given["exact_names"] or not is_file,  # A live pipe is not stopped for a doubt.
+        until=until,
+        is_file=is_file,
+        encoding=given["encoding"],
+        timezone=given["timezone"],
+        unix_time=given["unix_time"],
+        decimal=given["decimal"],
+        date_order=given["date_order"],
+        again=given["again"],
+        from_line=given["from_line"],
     )
-    times = Times(given["timezone"], given["date_order"], given["unix_time"])
-    if run_import(connect, file, plan, Numbers(given["decimal"]), times, given["encoding"], given["again"]).refused:
+    if run_import(connect, file, plan).refused:
         raise SystemExit(1)
 
 

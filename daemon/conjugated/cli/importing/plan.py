@@ -14,6 +14,13 @@ class Plan:
     exact_names: bool
     until: float | None
     is_file: bool  # So it can be read again, and its rows did not happen just now.
+    encoding: str
+    timezone: str
+    unix_time: bool
+    decimal: str | None
+    date_order: str | None
+    again: bool
+    from_line: int | None
 
     @property
     def columns(self) -> list[str]:

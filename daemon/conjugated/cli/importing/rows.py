@@ -12,18 +12,40 @@ import pyarrow.compute as pc
 from conjugated_client import Client
 from conjugated_client.batches import join
 from conjugated_client.errors import brief
-from conjugated_client.messages import ObserveMany, Settings
+from conjugated_client.messages import ObserveMany, Retract, Settings
 
 from .blocks import Block
 from .plan import Plan
 from .sorts import LABELS, SORTS, Cells, Sorter, with_flags
 from .spelling import Numbers, Spellings, Times, as_text
+from .tally import Tally
 
 
 class Batch(NamedTuple):
     sort: int
     request: ObserveMany
     describe: Callable[[int], tuple[Any, Any]]
+
+
+class Period(NamedTuple):
+    """The times of the rows to count. With `since`, an earlier import has counted or refused all the other rows."""
+
+    until: float | None
+    since: float | None = None
+
+
+def retractions(batch: Batch) -> list[Retract]:
+    """The requests that take a batch's observations back."""
+    request = batch.request
+    columns = {key: getattr(request, key) for key in ("weight", "at", "trials", "exposure", "features")}
+    found = []
+    for position in range(len(request.values)):
+        stream, located = batch.describe(position)
+        extras = {key: column[position].tolist() for key, column in columns.items() if column is not None}
+        if request.feature_names:
+            extras["features"] = dict(zip(request.feature_names, extras["features"], strict=True))
+        found.append(Retract(stream, located.value, **extras))
+    return found
 
 
 class Located(NamedTuple):
@@ -42,18 +64,18 @@ class Converter:
     client: Client
     numbers: Numbers
     times: Times
-    refuse: Callable[[int, str], None]
-    skipped_late: int = 0
+    tally: Tally
     _labels: Spellings = field(default_factory=Spellings)
 
     def __post_init__(self) -> None:
-        self._sorter = Sorter(self.plan, self.client, self.refuse)
+        self._sorter = Sorter(self.plan, self.client, self.tally.refuse)
 
-    def batches(self, block: Block) -> Iterator[Batch]:
-        """At most one of each sort, so that a batch's number follows from its block's."""
+    def batches(self, block: Block, period: Period, may_be_cut: bool = False) -> Iterator[Batch]:
+        """The rows within a period. At most one batch of each sort, so that its number follows from its block's."""
         plan, lines, columns = self.plan, block.lines, block.columns
-        for fault in block.faults:
-            self.refuse(*fault)
+        if period.since is None:
+            for fault in block.faults:
+                self.tally.refuse(*fault)
         numeric = plan.numeric_columns
         numbers = dict(
             zip(numeric, self.numbers.read([columns[name] for name in numeric], lines, block.delimiter), strict=True)
@@ -66,7 +88,7 @@ class Converter:
             numbers[name] = with_flags(numbers[name], columns[name])
         if plan.features:
             extras["features"] = np.column_stack([numbers[name] for name in plan.features])
-        usable = self._usable(block, numbers, extras)
+        usable = self._usable(block, numbers, extras, period)
         names, codes = self._streams(block)
 
         vector = plan.model == "multivariate_normal"
@@ -78,15 +100,15 @@ class Converter:
             own = [f"{name}.{column}" if name else column for name in names] if named_by_column else names
             values = np.column_stack([numbers[name] for name in plan.values]) if vector else numbers[column]
             for sort, rows, typed in self._sorter.split(
-                Cells(own, codes, columns[column], values, usable, lines), wide
+                Cells(own, codes, columns[column], values, usable, lines, may_be_cut), wide
             ):
                 pieces[sort].append((rows, codes[rows] + np.uint32(len(every_name)), typed))
             every_name += own
         for sort in filter(pieces.__getitem__, SORTS):
             yield self._batch(sort, pieces[sort], every_name, extras, lines)
 
-    def _usable(self, block: Block, numbers: dict[str, Any], extras: dict[str, Any]) -> Any:
-        """Leaves out blank rows, repeated headers and rows past --until, and refuses those without a time."""
+    def _usable(self, block: Block, numbers: dict[str, Any], extras: dict[str, Any], period: Period) -> Any:
+        """Leaves out blank rows, repeated headers and rows outside the period, and refuses those without a time."""
         usable, plan = np.ones(len(block.lines), bool), self.plan
         if np.isnan(numbers[plan.values[0]]).any() or ("at" in extras and np.isnan(extras["at"]).any()):
             texts = {name: pc.utf8_lower(as_text(column)) for name, column in block.columns.items()}
@@ -95,10 +117,14 @@ class Converter:
                     [pc.equal(texts[name], word).to_numpy(zero_copy_only=False) for name, word in words.items()], axis=0
                 )
         if "at" in extras:
+            if period.since is not None:
+                usable &= extras["at"] >= period.since
             for row in np.flatnonzero(usable & np.isnan(extras["at"])).tolist():
-                self.refuse(block.lines[row], f"{brief(block.columns[plan.extras['at']][row].as_py())} is no time")
-            late = usable & (extras["at"] >= (np.inf if plan.until is None else plan.until))
-            self.skipped_late += int(late.sum())
+                self.tally.refuse(
+                    block.lines[row], f"{brief(block.columns[plan.extras['at']][row].as_py())} is no time"
+                )
+            late = usable & (extras["at"] >= (np.inf if period.until is None else period.until))
+            self.tally.skipped_late += int(late.sum())
             usable &= np.isfinite(extras["at"]) & ~late
         return usable
 

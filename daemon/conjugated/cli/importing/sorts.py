@@ -14,6 +14,7 @@ from .plan import Plan
 from .spelling import Spellings, as_text, example, matching
 
 NUMBERS, FLAGS, LABELS = SORTS = range(3)
+_SORT_OF_MODEL = {"categorical": LABELS, "bernoulli": FLAGS}
 _TRUE, _FALSE = "(?i)^(true|yes|t|y)$", "(?i)^(false|no|f|n)$"
 _MISSING = r"(?i)^(|na|n/a|#n/a|nan|null|none|-+|\?)$"
 _NUMBER_WITH_UNIT = r"^[^\pL\d]{0,3}\d[\d.,' ]*[^\d]{0,4}$|^[A-Z]{3} ?\d[\d.,' ]*[.,]\d+$"
@@ -28,6 +29,7 @@ class Cells(NamedTuple):
     numbers: Any
     usable: Any
     lines: Sequence[int]
+    may_be_cut: bool  # A writer may be in the middle of this row.
 
 
 class Sorter:
@@ -58,14 +60,18 @@ class Sorter:
         flags, blank = with_flags(np.full(len(texts), np.nan), texts), matching(texts, "^$")
         self._vote(cells, texts, is_number, np.isfinite(flags))
         sorts = np.array([self._sorts[name] or NUMBERS for name in cells.names])[cells.codes]
+        takes_flags = np.array([self._sorts[name] == FLAGS for name in cells.names])
         labelled = (sorts == LABELS) & ~blank
         flagged = np.isfinite(flags) & (sorts != LABELS)
         is_number &= sorts != LABELS
         for row in np.flatnonzero(usable & ~(labelled | flagged | is_number | (blank & may_be_blank))).tolist():
             cause = "the value is empty" if blank[row] else f"{brief(texts[row].as_py())} is not a number"
             self.refuse(cells.lines[row], cause)
-        if "trials" not in self.plan.extras:  # Among true and false, a 1 must not be what creates the stream.
-            flagged |= (sorts == FLAGS) & ((numbers == 0) | (numbers == 1))
+        if "trials" not in self.plan.extras:
+            # Among true and false, a 1 must not be what creates the stream. The block alone decides this, so that
+            # an import that resumes once the stream exists puts each row in the same batch as before.
+            has_flags = np.bincount(cells.codes[flagged & usable], minlength=len(cells.names)) > 0
+            flagged |= (has_flags & takes_flags)[cells.codes] & ((numbers == 0) | (numbers == 1))
         if (rows := np.flatnonzero(usable & is_number & ~flagged)).size:
             yield NUMBERS, rows, numbers[rows]
         if (rows := np.flatnonzero(usable & flagged)).size:
@@ -83,6 +89,11 @@ class Sorter:
         for position, name in enumerate(cells.names):
             if self._sorts[name] is None and tallies[:, position].any():
                 self._sorts[name] = sort = int(tallies[:, position].argmax())
+                if sort == LABELS and cells.may_be_cut:  # Half of `true` or of `1e-5` looks like a label.
+                    raise Refused(
+                        f"line {cells.lines[0]} has no line end, so it may be half written, and it would make "
+                        f"{brief(name)} a stream of labels: end the line"
+                    )
                 if sort == LABELS and 2 * unit_tallies[position] > tallies[LABELS, position]:
                     odd = example(texts, cells.lines, with_units & (codes == position))
                     raise Refused(f"{odd} is a number with a unit or sign: remove those, or pass --model categorical")
@@ -100,7 +111,7 @@ class Sorter:
                         f"stream {brief(name)} forgets, so a file's rows need their times: pass --time COLUMN"
                     )
                 model = model or self.plan.model
-                self._sorts[name] = None if model is None else LABELS if model == "categorical" else NUMBERS
+                self._sorts[name] = None if model is None else _SORT_OF_MODEL.get(model, NUMBERS)
 
 
 def with_flags(numbers: Any, column: Any) -> Any:

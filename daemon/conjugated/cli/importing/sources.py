@@ -1,103 +1,104 @@
-"""A file or a pipe as blocks of rows. The same file always gives the same blocks, which is how an import resumes."""
+"""A file or a pipe as blocks of rows.
 
-import codecs
-import io
+The same stretch of a file always gives the same blocks, which is how an import resumes.
+"""
+
 import itertools
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Protocol
 
-import msgspec
-import pyarrow as pa
+from conjugated_client.errors import Refused
 
-from conjugated_client.errors import Refused, brief
+from .blocks import BLOCK_BYTES, Block, Position, whole_lines
+from .content import Content, Decoder
+from .delimited import Delimited, total_row
+from .json_lines import JsonLines
+from .plan import Plan
 
-from .blocks import BLOCK_BYTES, BLOCK_VALUES, LONGEST_ROW_BYTES, TITLE_LINES, Block, find_columns
-from .delimited import csv_blocks
-
-
-def read_blocks(file: Any, wanted: list[str], encoding: str) -> Iterator[Block]:
-    if file.seekable() and os.pread(file.fileno(), 4, 0) == b"PAR1":
-        return _parquet_blocks(file, wanted)
-    texts = _texts(file, encoding)
-    for text, progress in texts:
-        texts = itertools.chain([(text, progress)], texts)
-        if text.lstrip().startswith("[{") or text.lstrip().startswith("[\n"):
-            raise Refused("this is one JSON array, where JSON Lines has an object on each line: try jq -c '.[]'")
-        if any(line.lstrip().startswith('{"') for line in text[:10_000].split("\n")[:5]) or text.startswith("{"):
-            return _json_blocks(texts, wanted)
-        return csv_blocks(texts, wanted, os.fstat(file.fileno()).st_size)
-    raise Refused("the input is empty")
+PARQUET_MAGIC = b"PAR1"
 
 
-def _texts(file: Any, encoding: str) -> Iterator[tuple[str, int]]:
-    """Whole lines: a block's worth from a file, and whatever has arrived from a pipe."""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-    rest, progress, content = "", 0, b" "
-    while content:
-        content = os.read(file.fileno(), BLOCK_BYTES)  # Unbuffered: a buffer's lock would hold up the exit.
-        progress += len(content)
-        if progress == len(content) and content.startswith(b"PAR1"):
-            raise Refused("Parquet cannot be read from a pipe: give the file's name")
-        try:
-            text = rest + decoder.decode(content, final=not content)
-            if "\0" in text[:100]:
-                raise UnicodeError("it holds NUL bytes")
-        except UnicodeError as error:
-            raise Refused(
-                f"the input is not {encoding} text ({error}): pass --encoding, such as cp1252 or utf-16"
-            ) from None
-        end = text.rfind("\n") + 1 if content else len(text)
-        text, rest = text[:end], text[end:]
-        if len(rest) > LONGEST_ROW_BYTES:
-            raise Refused(f"a line is longer than the limit of {LONGEST_ROW_BYTES} bytes")
-        if text:
-            yield text if content else text + "\n", progress
+class Source(Protocol):
+    """A file whose rows can be read from any of them on."""
+
+    content: Content
+    first_row: Position
+    end: int  # The offset behind the last row.
+
+    def blocks(self, start: Position, end: int) -> Iterator[Block]:
+        """The rows from a position to an offset."""
+
+    def cuts(self, end: int) -> list[int]:
+        """The offsets before `end` that decide where blocks begin."""
+
+    def closing_fault(self, after: Position) -> tuple[int, str] | None:
+        """The line behind the last row that is left out, if there is one, and why."""
 
 
-def _json_blocks(texts: Iterator[tuple[str, int]], wanted: list[str]) -> Iterator[Block]:
-    decode, line, unseen = msgspec.json.Decoder(dict[str, Any]).decode, 0, set(wanted)
-    for text, progress in texts:
-        cells: dict[str, list[str]] = {name: [] for name in wanted}
-        lines, faults = [], []
-        for content in text[:-1].split("\n"):
-            line += 1
-            try:
-                row = decode(content) if content.strip() else {}
-            except (msgspec.DecodeError, RecursionError) as error:
-                faults.append((line, f"it is no JSON object: {error}"))
-                continue
-            lines.append(line)
-            for name, column in cells.items():
-                key = (
-                    name
-                    if name in row
-                    else next((key for key in row if key.strip().casefold() == name.casefold()), name)
-                )
-                value = row.get(key)
-                column.append("" if value is None else value if type(value) is str else repr(value))
-        unseen -= {name for name, column in cells.items() if any(column)}
-        if unseen and (len(lines) + len(faults) > TITLE_LINES or not lines):
-            cause = (
-                f"line {faults[0][0]}: {faults[0][1]}"
-                if faults and not lines
-                else f"no line has the key {brief(min(unseen))}"
-            )
-            raise Refused(f"this is not JSON Lines with those columns; {cause}")
-        yield Block({name: pa.array(column, pa.string()) for name, column in cells.items()}, lines, faults, progress)
-    if unseen:
-        raise Refused(f"no line has the key {brief(min(unseen))}")
+class TextFile:
+    """A CSV or JSON Lines file."""
+
+    def __init__(self, descriptor: int, plan: Plan) -> None:
+        self.content = content = Content(descriptor, plan.encoding)
+        self._format = _recognise(whole_lines(content.pieces(0, content.size)), plan.columns)
+        self.first_row = self._format.first_row
+        self._closing: tuple[int, str] | None = None
+
+        # What closes a file is no part of it, so that rows can be added above a total or above blank lines.
+        start = max(content.size - BLOCK_BYTES, self.first_row.offset)
+        ending = content.read(start, content.size)
+        if content.ends_within_character:
+            ending = ending[: ending.rfind(b"\n") + 1]
+            self._closing = start + len(ending), "it ends within a character: finish it, or pass --encoding"
+        elif isinstance(self._format, Delimited) and (total := total_row(ending)) is not None:
+            ending = ending[:total]
+            self._closing = start + total, "it is a total, not an observation"
+        last_line_end = ending.find(b"\n", len(ending.rstrip(b"\n,;\t ")))
+        self.end = start + (last_line_end + 1 if last_line_end >= 0 else len(ending))
+
+    def blocks(self, start: Position, end: int) -> Iterator[Block]:
+        return self._format.blocks(whole_lines(self.content.pieces(start.offset, end)), start)
+
+    def cuts(self, end: int) -> list[int]:
+        return self.content.cuts(end)
+
+    def closing_fault(self, after: Position) -> tuple[int, str] | None:
+        if self._closing is None:
+            return None
+        offset, cause = self._closing
+        return after.line + self.content.lines_between(after.offset, offset) + 1, cause
 
 
-def _parquet_blocks(file: Any, wanted: list[str]) -> Iterator[Block]:
-    import pyarrow.parquet
+def pipe_blocks(descriptor: int, plan: Plan) -> Iterator[Block]:
+    """The rows of a pipe, as they arrive."""
+    texts = whole_lines(_arrivals(descriptor, Decoder(plan.encoding)))
+    found = _recognise(texts, plan.columns)
+    yield from found.blocks(itertools.chain([found.rest], texts), found.first_row)
 
-    size = file.seek(0, io.SEEK_END)
-    table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20)
-    header, row = table.schema_arrow.names, 0
-    if (positions := find_columns(header, wanted)) is None:
-        raise Refused(f"the columns are {brief(header)}, which lack one of {brief(wanted)}")
-    for batch in table.iter_batches(max(BLOCK_VALUES // len(wanted), 1), columns=[header[i] for i in positions]):
-        columns = {name: batch[header[position]] for name, position in zip(wanted, positions, strict=True)}
-        row += len(batch)
-        yield Block(columns, range(row - len(batch) + 1, row + 1), [], size * row / table.metadata.num_rows)
+
+def _arrivals(descriptor: int, decoder: Decoder) -> Iterator[bytes]:
+    piece = os.read(descriptor, BLOCK_BYTES)  # Unbuffered: a buffer's lock would hold up the exit.
+    if piece.startswith(PARQUET_MAGIC):
+        raise Refused("Parquet cannot be read from a pipe: give the file's name")
+    while piece:
+        text = decoder.decode(piece)
+        if b"\0" in text[:100]:
+            raise decoder.refusal("it holds NUL bytes")
+        yield text
+        piece = os.read(descriptor, BLOCK_BYTES)
+    if decoder.is_within_character:
+        raise decoder.refusal("it ends within a character")
+    yield decoder.decode(b"")
+
+
+def _recognise(texts: Iterator[bytes], wanted: list[str]) -> Delimited | JsonLines:
+    first = next(texts, None)
+    if first is None:
+        raise Refused("the input is empty")
+    opening = first[:10_000]
+    if opening.lstrip().startswith((b"[{", b"[\n")):
+        raise Refused("this is one JSON array, where JSON Lines has an object on each line: try jq -c '.[]'")
+    if opening.startswith(b"{") or any(line.lstrip().startswith(b'{"') for line in opening.split(b"\n")[:5]):
+        return JsonLines(first, wanted)
+    return Delimited(itertools.chain([first], texts), wanted)

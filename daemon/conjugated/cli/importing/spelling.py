@@ -57,13 +57,13 @@ class Spellings:
 
 class Numbers:
     def __init__(self, decimal: str | None) -> None:
-        self._decimal = decimal
+        self.decimal = decimal
 
     def read(self, columns: list[Any], lines: Sequence[int], delimiter: str) -> list[Any]:
         """NaN for what is no number. The columns are judged together."""
         plain = [self._plain(column, delimiter) for column in columns]
         texts = [as_text(column) for column, done in zip(columns, plain, strict=True) if done is None]
-        if texts and self._decimal is None:
+        if texts and self.decimal is None:
             self._decide(pa.concat_arrays(texts), list(lines) * len(texts), delimiter)
         spelled = map(self._spelled, texts)
         return [next(spelled) if done is None else done for done in plain]
@@ -71,10 +71,10 @@ class Numbers:
     def _plain(self, column: Any, delimiter: str) -> Any:
         if not pa.types.is_string(column.type):
             return _floats(column) if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) else None
-        if self._decimal == "." or (self._decimal is None and delimiter == ","):
+        if self.decimal == "." or (self.decimal is None and delimiter == ","):
             with contextlib.suppress(pa.ArrowInvalid):
                 numbers = _floats(column)
-                self._decimal = self._decimal or ("." if (numbers != np.floor(numbers)).any() else None)
+                self.decimal = self.decimal or ("." if (numbers != np.floor(numbers)).any() else None)
                 return numbers
         return None
 
@@ -87,12 +87,12 @@ class Numbers:
             raise Refused(f"{examples[0]} has a decimal point, but {examples[1]} a decimal comma: {fix}")
         doubtful = point & comma & matching(texts, "[.,]" if delimiter == ";" else ",")
         if only_point.any() or only_comma.any():
-            self._decimal = "." if only_point.any() else ","
+            self.decimal = "." if only_point.any() else ","
         elif doubtful.any():
             raise Refused(f"in {example(texts, lines, doubtful)}, the mark may be decimal or separate thousands: {fix}")
 
     def _spelled(self, texts: Any) -> Any:
-        decimal = self._decimal or "."
+        decimal = self.decimal or "."
         digits = pc.if_else(pc.match_substring_regex(texts, _NUMBERS[decimal]), texts, "nan")
         digits = pc.replace_substring_regex(digits, f"[{_GAPS}+{',.'.replace(decimal, '')}]", "")
         return _floats(pc.replace_substring(pc.replace_substring(digits, ",", "."), "−", "-"))  # noqa: RUF001
@@ -118,8 +118,9 @@ def _readings(date: str) -> dict[str, float]:
 
 
 class Times:
-    def __init__(self, zone: str, order: str | None, unix: bool) -> None:
-        self.zone, self._unix, self._orders = zone, unix, [order] if order else list(_ORDERS)
+    def __init__(self, zone: str, orders: list[str] | None, unix: bool) -> None:
+        self.zone, self._unix = zone, unix
+        self.orders = orders or list(_ORDERS)  # Those of day, month and year that fit all dates so far.
         self.assumed_zone = False
 
     def read(self, column: Any, lines: Sequence[int]) -> Any:
@@ -170,14 +171,14 @@ class Times:
             np.isnan(half), np.where(hour <= 24, hour, np.nan), np.where(hour <= 12, hour % 12 + half, np.nan)
         )
         days = {
-            order: each("date", lambda date, order=order: _readings(date).get(order, np.nan)) for order in self._orders
+            order: each("date", lambda date, order=order: _readings(date).get(order, np.nan)) for order in self.orders
         }
         most = max(np.isfinite(day).sum() for day in days.values())
-        self._orders = [order for order, day in days.items() if np.isfinite(day).sum() == most]
-        day = days[self._orders[0]]
-        for order in self._orders[1:]:
+        self.orders = [order for order, day in days.items() if np.isfinite(day).sum() == most]
+        day = days[self.orders[0]]
+        for order in self.orders[1:]:
             if (differs := np.isfinite(day) & (day != days[order])).any():
-                choices = " or ".join(f"--date-order {order}" for order in self._orders)
+                choices = " or ".join(f"--date-order {order}" for order in self.orders)
                 raise Refused(f"the date {example(texts, lines, differs)} can be read in two ways: pass {choices}")
         local, offset = day + 3600 * hour + 60 * minute + second, each("zone", _offset)
         naive = pa.array(

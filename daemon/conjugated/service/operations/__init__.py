@@ -1,7 +1,7 @@
 """The handlers, by topic. Importing this package fills the table of operations."""
 
 from ..engine import OPERATIONS
-from . import correcting, daemon, deciding, estimating, managing, monitoring, observing, transferring
+from . import correcting, daemon, deciding, estimating, importing, managing, monitoring, observing, transferring
 
 __all__ = [
     "OPERATIONS",
@@ -9,6 +9,7 @@ __all__ = [
     "daemon",
     "deciding",
     "estimating",
+    "importing",
     "managing",
     "monitoring",
     "observing",

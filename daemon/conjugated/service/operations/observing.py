@@ -68,21 +68,6 @@ def unregister(engine: Engine, request: messages.Unregister, now: float) -> None
         engine.state.producers.record(Forget(request.retired))
 
 
-@operation(Right.WRITE)
-def begin_import(engine: Engine, request: messages.BeginImport, now: float) -> tuple[str, int]:
-    """The lasting producer id for a file, and the number below which its batches are all applied."""
-    producers, producer = engine.state.producers, IMPORT + request.fingerprint
-    if request.again:  # It has an id of its own, so that it too can resume.
-        producers.record(Forget(producer))
-        producers.record(Admit(producer, messages.FINISHED))
-        producer += ".again"
-    floor = producers.floor(producer)
-    if floor is None or request.afresh or (request.again and floor == messages.FINISHED):
-        producers.record(Forget(producer))
-        producers.record(Admit(producer))
-    return producer, producers.floor(producer) or 0
-
-
 @operation(Right.READ)
 def preview(engine: Engine, request: messages.Preview, now: float) -> list[tuple[str | None, bool]]:
     """For each name, the model that its stream has or would get by rule, and whether it forgets."""
