@@ -1,7 +1,7 @@
 """The routes."""
 
+import asyncio
 import functools
-from collections.abc import Awaitable, Callable
 from importlib import resources
 from typing import Any
 
@@ -18,14 +18,20 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from conjugated_client import limits
 from conjugated_client.errors import BadRequest, ConjugatedError, OverLimit, brief, from_wire
+from conjugated_client.messages import Change
 
 from ...config import Config
-from ...service.engine import Right
+from ...service.engine import OPERATIONS, Right
+from .asking import Asker, Lane
+from .connections import Connection
 from .guard import Guard, NeedsToken
 from .metrics import Readings
 from .openapi import EXPOSED, description
 
-Ask = Callable[[bytes, Right], Awaitable[bytes]]
+_LANES = {
+    op: Lane.DIRECT if issubclass(shape, Change) or OPERATIONS[shape].slow else Lane.READ
+    for op, shape in EXPOSED.items()
+}
 _STATUS = {
     "bad_request": 400,
     "forbidden": 403,
@@ -67,18 +73,25 @@ async def _fields(request: Request) -> dict[str, Any]:
         raise BadRequest(f"the body must be a JSON object: {error}") from None
 
 
-def application(config: Config, ask: Ask) -> ASGIApp:
+def _header(fields: dict[str, Any]) -> bytes:
+    try:
+        return msgspec.msgpack.encode(fields)
+    except OverflowError:
+        raise BadRequest("an integer is beyond 64 bits: write it as a float") from None
+
+
+def _connection(scope: Scope) -> Connection:
+    connection: Connection = scope["state"]["connection"]
+    return connection
+
+
+def application(config: Config, asker: Asker) -> ASGIApp:
+    """The routes, as an ASGI application for `Connection` to serve."""
     guard, described = Guard(config), functools.cache(description)
 
-    async def reply_to(fields: dict[str, Any], right: Right) -> Any:
-        try:
-            header = msgspec.msgpack.encode(fields)
-        except OverflowError:
-            raise BadRequest("an integer is beyond 64 bits: write it as a float") from None
-        return msgpack.unpackb(await ask(header, right))
-
-    async def result_of(op: str, **fields: Any) -> Any:
-        reply = await reply_to({"op": op, **fields}, Right.READ)
+    async def result_of(request: Request, op: str, **fields: Any) -> Any:
+        header = _header({"op": op, **fields})
+        reply = msgpack.unpackb(await asker.ask(_connection(request.scope), header, Right.READ, Lane.PROBE))
         if not reply["ok"]:
             raise from_wire(reply["error"]["code"], reply["error"]["message"])
         return reply["result"]
@@ -87,7 +100,9 @@ def application(config: Config, ask: Ask) -> ASGIApp:
         right, op = guard.right(request.headers), request.path_params["op"]
         if op not in EXPOSED:
             raise BadRequest(f"op must be one of {', '.join(sorted(EXPOSED))}; got {brief(op)}")
-        reply = await reply_to({**await _fields(request), "op": op}, right)
+        # Only the bytes are kept while it waits: parsed JSON can take twenty times the room.
+        header = _header({**await _fields(request), "op": op})
+        reply = msgpack.unpackb(await asker.ask(_connection(request.scope), header, right, _LANES[op]))
         # A browser logs every other status as an error, though to a dashboard a refusal is just an answer.
         as_success = reply["ok"] or request.headers.get("prefer") == "status=200"
         return _json(reply, 200 if as_success else _STATUS.get(reply["error"]["code"], 500))
@@ -95,12 +110,16 @@ def application(config: Config, ask: Ask) -> ASGIApp:
     async def metrics(request: Request) -> Response:
         guard.right(request.headers)
         shown = config.metrics
-        overview = await result_of("overview", pattern=shown.match, limit=shown.streams, level=shown.level)
-        readings = Readings(await result_of("status"), await result_of("alerts"), overview)
+        status, alerts, overview = await asyncio.gather(  # Together, so that a busy daemon is waited for once.
+            result_of(request, "status"),
+            result_of(request, "alerts"),
+            result_of(request, "overview", pattern=shown.match, limit=shown.streams, level=shown.level),
+        )
+        readings = Readings(status, alerts, overview)
         return Response(generate_latest(readings), media_type="text/plain; version=0.0.4; charset=utf-8")
 
     async def health(request: Request) -> Response:
-        healthy = (await result_of("status"))["healthy"]
+        healthy = (await result_of(request, "status"))["healthy"]
         return _json({"ok": healthy}, 200 if healthy else 503)
 
     async def openapi(request: Request) -> Response:
@@ -115,12 +134,17 @@ def application(config: Config, ask: Ask) -> ASGIApp:
     ]
     inner = Starlette(routes=routes, exception_handlers={ConjugatedError: _failure})
 
-    async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        await inner(scope, receive, send_with)
+        connection = _connection(scope)
+        try:
+            await connection.writable.wait()  # A caller that has not read its last reply gets no more made for it.
+            await inner(scope, receive, send_with)
+        finally:
+            connection.request_ended()
 
-    return with_headers
+    return serve

@@ -1,41 +1,42 @@
 """uvicorn, on a thread beside the daemon's own."""
 
-import asyncio
 import contextlib
+import functools
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import uvicorn
 
 from ...config import Config
-from ...service.base import Respond
-from ...service.engine import Right
 from ..sockets import bind_plain
 from .application import application
+from .asking import Asker, Submit
+from .connections import Connection, Connections
 
-Submit = Callable[[bytes, Right, Respond], None]
+BACKLOG = 2048
+ACCEPTS_AT_ONCE = 8
+
+
+class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """asyncio has one number for the kernel's queue and for how many it accepts before any can be closed.
+
+        The second must be small, or a burst would use up the file descriptors. So the queue is lengthened afterwards.
+        """
+        await super().startup(sockets)
+        for listener in sockets or []:
+            listener.listen(BACKLOG)
 
 
 @contextlib.contextmanager
 def serve_http(config: Config, submit: Submit) -> Iterator[str]:
-    """`submit` hands a request to the daemon's thread. Gives the address."""
-
-    async def ask(header: bytes, right: Right) -> bytes:
-        loop = asyncio.get_running_loop()
-        reply: asyncio.Future[bytes] = loop.create_future()
-
-        def respond(content: bytes) -> None:
-            with contextlib.suppress(RuntimeError):  # The loop has ended.
-                loop.call_soon_threadsafe(lambda: None if reply.done() else reply.set_result(content))
-
-        submit(header, right, respond)
-        return await reply
-
+    """`submit` hands a request to the daemon's thread, with a `Responder` for the reply. Gives the address."""
+    connections = Connections()
     settings = uvicorn.Config(
-        application(config, ask),
+        application(config, Asker(submit, connections)),
         loop="asyncio",
-        http="httptools",
+        http=functools.partial(Connection, connections),  # type: ignore[arg-type]
         ws="none",
         lifespan="off",
         log_config=None,
@@ -43,13 +44,13 @@ def serve_http(config: Config, submit: Submit) -> Iterator[str]:
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        limit_concurrency=512,
+        backlog=ACCEPTS_AT_ONCE,
         timeout_graceful_shutdown=1,
     )
     settings.load()
-    server = uvicorn.Server(settings)
+    server = _Server(settings)
     with bind_plain("http", config.endpoint("http"), socket.SOCK_STREAM) as (listener, address):
-        listener.listen(512)
+        listener.listen(BACKLOG)
         thread = threading.Thread(target=server.run, args=[[listener]], name="conjugated-http", daemon=True)
         thread.start()
         try:

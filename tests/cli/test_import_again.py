@@ -1,0 +1,337 @@
+"""Importing a file that was imported before: grown, copied, shortened, edited or replaced."""
+
+import hashlib
+import itertools
+import random
+import subprocess
+import threading
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from pytest import approx
+
+from conjugated.cli import main
+from conjugated_client.calls import giving
+from conjugated_client.messages import FINISHED, BeginImport, Flush, ObserveMany
+from conjugated_client.outbox import Entry
+from tests.harness import COMMAND, counts, patched
+
+HEADER = "time,sensor,reading\n"
+OPTIONS = ["--value", "reading", "--stream-column", "sensor"]
+START = 1_700_000_000
+
+
+def rows(first, last, sensor="a"):
+    """Row n has the reading n."""
+    return "".join(f"{START + number},{sensor},{number}\n" for number in range(first, last))
+
+
+def totals(client, stream="a"):
+    """The count and the sum."""
+    estimate = client.query(stream)
+    return estimate.count, approx(estimate.count * estimate.mle["mean"], rel=1e-12)
+
+
+def totals_of(*ranges):
+    return sum(map(len, ranges)), sum(map(sum, ranges))
+
+
+class Importer:
+    """Writes a file, and runs the command on it."""
+
+    def __init__(self, folder, endpoint):
+        self.folder, self.endpoint = folder, endpoint
+
+    def arguments(self, *options, name="log"):
+        return ["import", str(self.folder / name), *OPTIONS, *options, "--endpoint", self.endpoint]
+
+    def __call__(self, content=None, *options, name="log"):
+        if content is not None:
+            (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return CliRunner().invoke(main, self.arguments(*options, name=name), catch_exceptions=False)
+
+
+@pytest.fixture
+def run(client, tmp_path):
+    return Importer(tmp_path, client.endpoint)
+
+
+def test_a_file_that_grew_counts_only_its_new_rows(run, client):
+    assert run(HEADER + rows(0, 1000)).exit_code == 0
+    outcome = run(HEADER + rows(0, 1001))
+    assert totals(client) == (1001, 500_500)
+    assert (outcome.exit_code, outcome.output) == (0, "1 observations taken, 0 refused\n")
+    outcome = run()
+    assert (outcome.exit_code, "already imported" in outcome.stderr) == (1, True)
+    assert run(HEADER + rows(0, 1005), name="renamed").stdout == "4 observations taken, 0 refused\n"
+    assert run(None, "--again", name="renamed").exit_code == 0
+    assert run(HEADER + rows(0, 1007), name="renamed").exit_code == 0
+    assert totals(client) == totals_of(range(1005), range(1007))
+
+
+FORMS = {
+    "csv": ("utf-8", "sensor,note,reading\n", "{sensor},é€,{value}\n"),
+    "windows": ("utf-8-sig", "Export\r\nsensor;reading;note\r\n", '{sensor};{value};"two\r\nlines, ""é"""\r\n'),
+    "utf-16": ("utf-16", "sensor\treading\r\n", '{sensor}\t"{value}"\r\n'),
+    "names-last": ("utf-8", "reading,sensor\n", "{value},{sensor}\n"),
+    "json": ("utf-8", "", '{{"sensor": "{sensor}", "note": "é", "reading": {value}}}\n'),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_that_grows_at_random_bytes_ends_with_each_row_once(run, client, form, soak):
+    encoding, header, row = FORMS[form]
+    dice = random.Random(form)
+    table = [(dice.choice(["a", "ab"]), dice.randrange(-999, 9999)) for _ in range(400 if soak else 25)]
+    content = (header + "".join(row.format(sensor=sensor, value=value) for sensor, value in table)).encode(encoding)
+    size = 0
+    while size < len(content):
+        size += dice.choice([0, 1, 1, 2, dice.randrange(len(row) * 3)])
+        run(content[:size], "--encoding", encoding)
+    for sensor in ("a", "ab"):
+        assert totals(client, sensor) == totals_of([value for name, value in table if name == sensor])
+    assert set(counts(client)) == {"a", "ab"}
+
+
+def test_a_last_line_without_its_end_counts_and_is_corrected_if_it_goes_on(run, client):
+    assert run("sensor,reading\na,1\na,12").stdout == "2 observations taken, 0 refused\n"
+    assert "already imported" in run().stderr
+    assert "1 taken back" in run("sensor,reading\na,1\na,123").stdout
+    assert run("sensor,reading\na,1\na,123\na,5").stdout == "1 observations taken, 0 refused\n"
+    assert totals(client) == (3, 129)
+    assert "end the line" in run("sensor,reading\na,1\na,123\na,5\nb,tr").stderr
+    assert run("sensor,reading\na,1\na,123\na,5\nb,true\n").exit_code == 0
+    assert client.mle("b") == {"p": 1}
+
+
+def test_half_a_line_that_the_daemon_refused_is_not_taken_back(run, client):
+    client.create("a", "normal", min=10)
+    assert run("sensor,reading\na,20\na,40\na,3").exit_code == 1
+    assert run("sensor,reading\na,20\na,40\na,30\n").output == "1 observations taken, 0 refused\n"
+    assert totals(client) == (3, 90)
+
+
+def test_half_a_line_that_cannot_be_taken_back_is_reported(run):
+    options = ["--model", "logistic", "--feature", "x"]
+    assert run("sensor,reading,x\na,1,2\na,0,1", *options).exit_code == 0
+    outcome = run("sensor,reading,x\na,1,2\na,0,15\n", *options)
+    assert (outcome.exit_code, "line 3: 0.0 was counted while the line was unfinished" in outcome.stderr) == (1, True)
+
+
+def test_rows_above_a_total_and_behind_a_lone_header(run, client):
+    assert run(HEADER).exit_code == 0
+    for last in (3, 5, 9):
+        outcome = run(HEADER + rows(0, last) + f"\nTotal,,{sum(range(last))}\n")
+        assert outcome.stderr == f"line {last + 3}: it is a total, not an observation\n"
+    assert (counts(client), totals(client)) == ({"a": 9}, (9, 36))
+
+
+def test_new_rows_keep_their_lines_and_what_the_old_rows_decided(run, client):
+    client.create("a", "normal", half_life="1000d")
+    old = 'time;sensor;reading\n25/03/2024;a;0,5\n25/03/2024;"b\nc";red\n'
+    assert run(old, "--time", "time").exit_code == 0
+    outcome = run(old + '01/04/2024;a;1.234\n01/04/2024;"b\nc";7\n01/04/2024;a;oops\n', "--time", "time")
+    assert outcome.stderr.splitlines()[1:] == ["line 8: 'oops' is not a number"]
+    (part,) = client.summary("a")["parts"]
+    assert (part["time"], part["mean"]) == (pd.Timestamp("2024-04-01").timestamp(), approx(617, rel=0.01))
+    assert client.mle("b\nc") == {"red": 0.5, "7": 0.5}
+
+
+def test_until_may_move_later_but_not_earlier(run, client):
+    def until(last, seconds):
+        return run(HEADER + rows(0, last), "--time", "time", *(["--until", str(START + seconds)] if seconds else []))
+
+    assert until(100, 40).stdout == "40 observations taken, 0 refused, 60 skipped by --until\n"
+    assert until(100, 70).stdout == "30 observations taken, 0 refused, 30 skipped by --until\n"
+    assert "cannot move earlier" in until(120, 50).stderr
+    assert until(120, 110).exit_code == 0
+    assert totals(client) == totals_of(range(110))
+    assert until(130, None).exit_code == 0
+    assert totals(client) == totals_of(range(130))
+
+
+def test_a_parquet_file_that_is_written_anew_with_more_rows(run, client):
+    def parquet(readings, **options):
+        times = pd.date_range("2024-01-01", periods=len(readings), freq="s")
+        return pd.DataFrame({"time": times, "sensor": "a", "reading": readings}).to_parquet(**options)
+
+    assert run(parquet(range(1000))).exit_code == 0
+    longer = [float(number) for number in range(1500)]
+    assert run(parquet(longer, row_group_size=300, compression="zstd")).stdout == "500 observations taken, 0 refused\n"
+    assert "shorter copy" in run(parquet(range(700))).stderr
+    longer[800] = -1
+    assert "edited" in run(parquet([*longer, 1500])).stderr
+    assert run(None, "--from-line", "1501").exit_code == 0
+    assert totals(client) == totals_of(range(1501))
+
+
+@pytest.mark.parametrize("name", ["log", "another"])
+@pytest.mark.parametrize(("common", "own"), [(0, 3), (0, 1000), (2, 5), (100, 900)])
+def test_files_that_only_open_alike_all_count(run, client, name, common, own):
+    days = [range(day * 10_000, day * 10_000 + own) for day in (1, 2, 3)]
+    for day in days:
+        assert (
+            run(HEADER + rows(0, common) + rows(day.start, day.stop), name=name * day.start.bit_count()).exit_code == 0
+        )
+    assert totals(client) == totals_of(*days, *[range(common)] * 3)
+
+
+@pytest.mark.parametrize("size", [100, 5000])
+def test_rotated_logs_of_bare_coin_flips_all_count(run, client, size):
+    dice = random.Random(size)
+    for _ in range(10):
+        assert run("sensor,reading\n" + "".join(f"a,{dice.randrange(2)}\n" for _ in range(size))).exit_code == 0
+    assert counts(client) == {"a": 10 * size}
+
+
+EDITS = {
+    "first": lambda lines: ["1,a,-1\n", *lines[1:]],
+    "middle": lambda lines: [*lines[:500], lines[500].replace(",a,", ",b,"), *lines[501:]],
+    "last": lambda lines: [*lines[:-1], "1,a,-1\n"],
+    "inserted": lambda lines: [*lines[:10], "1,a,-1\n", *lines[10:]],
+    "removed": lambda lines: [*lines[:10], *lines[11:]],
+}
+
+
+@pytest.mark.parametrize("name", ["log", "copy"])
+@pytest.mark.parametrize("period", [1000, 7], ids=["distinct", "repeating"])
+def test_an_edited_file_stops_before_anything_is_sent(run, client, name, period):
+    lines = list(itertools.islice(itertools.cycle(rows(0, period).splitlines(keepends=True)), 1000))
+    assert run(HEADER + "".join(lines)).exit_code == 0
+    for edit, more in itertools.product(EDITS, ["", rows(2000, 2300)]):
+        outcome = run(HEADER + "".join(EDITS[edit](lines)) + more, name=name)
+        assert (edit, outcome.exit_code, "--again" in outcome.stderr) == (edit, 1, True)
+    assert counts(client) == {"a": 1000}
+
+
+def test_shorter_copies_and_rolling_exports_are_not_counted_twice(run, client):
+    assert run(HEADER + rows(0, 1000)).exit_code == 0
+    for last in (1, 10, 999):
+        assert "shorter copy" in run(HEADER + rows(0, last), name="backup").stderr
+    assert "already imported" in run((HEADER + rows(0, 1000)).replace("\n", "\r\n"), name="windows").stderr
+    outcome = run(HEADER + rows(200, 1200))
+    assert ("imported to line 1001" in outcome.stderr, "--from-line" in outcome.stderr) == (True, True)
+    assert run(None, "--from-line", "802").exit_code == 0
+    assert run(HEADER + rows(200, 1300)).exit_code == 0
+    assert totals(client) == totals_of(range(1300))
+
+
+def test_a_large_file_grows_and_an_edit_in_its_middle_is_noticed(run, client):
+    content = HEADER + rows(0, 300_000)
+    assert run(content).exit_code == 0
+    assert "edited" in run(content.replace(",a,150000\n", ",a,150001\n")).stderr
+    assert run(content + "1,a,x\n" + rows(300_000, 300_001)).stderr == "line 300002: 'x' is not a number\n"
+    assert totals(client) == totals_of(range(300_001))
+
+
+def test_a_line_that_stopped_an_import_may_be_corrected(run, client):
+    content = HEADER + rows(0, 150_000)
+    assert "were sent before that" in run(content + "1,A,150000\n").stderr
+    assert run(content + "1,a,150000\n").exit_code == 0
+    assert totals(client) == totals_of(range(150_001))
+
+
+def dying_after(batches):
+    """The command, which dies without a word once the daemon has so many of its batches."""
+    return patched(
+        "import itertools, os\n"
+        "from conjugated.cli.importing.sending import Feed\n"
+        "send, count = Feed.send, itertools.count(1)\n"
+        "def send_and_die(self, *arguments, **options):\n"
+        "    sent = send(self, *arguments, **options)\n"
+        f"    if next(count) == {batches}:\n"
+        "        self._producer.flush()\n"
+        "        os._exit(9)\n"
+        "    return sent\n"
+        "Feed.send = send_and_die"
+    )
+
+
+@pytest.mark.parametrize("kind", ["daemons", "clusters"])
+def test_growth_around_interruptions_and_restarts(request, kind, tmp_path):
+    daemon = request.getfixturevalue(kind)().start()
+    run = Importer(tmp_path, daemon.endpoint)
+
+    def content(last):
+        return HEADER + "".join(f"{START + number},s{number % 5},{number}\n" for number in range(last))
+
+    def interrupted(text, batches):
+        (tmp_path / "log").write_text(text)
+        assert subprocess.run([*dying_after(batches), *run.arguments()]).returncode == 9
+
+    interrupted(content(250_000), 2)
+    with daemon.client() as client:
+        assert 0 < sum(counts(client).values()) < 250_000
+    assert run(content(260_000)[:-3]).exit_code == 0
+    interrupted(content(400_000), 1)
+    daemon.restart()
+    assert run(content(400_005)).exit_code == 0
+    with daemon.client() as client:
+        for sensor in range(5):
+            assert totals(client, f"s{sensor}") == totals_of(range(sensor, 400_005, 5))
+
+
+def test_imports_at_once_of_a_file_that_grows_meanwhile(daemon, tmp_path):
+    run, file, done = Importer(tmp_path, daemon.endpoint), tmp_path / "log", threading.Event()
+    file.write_text(HEADER + rows(0, 200_000))
+    last = 200_000
+
+    def append():
+        nonlocal last
+        with file.open("ab", buffering=0) as log:
+            while not done.wait(0.002):
+                line = rows(last, last + 1).encode()
+                log.write(line[:-3])
+                done.wait(0.002)
+                log.write(line[-3:])
+                last += 1
+
+    writer = threading.Thread(target=append)
+    writer.start()
+    try:
+        for _ in range(2):
+            for process in [subprocess.Popen([*COMMAND, *run.arguments()], stderr=subprocess.PIPE) for _ in range(3)]:
+                assert b"Traceback" not in process.communicate()[1]
+    finally:
+        done.set()
+        writer.join()
+    run()
+    with daemon.client() as client:
+        assert totals(client) == totals_of(range(last))
+
+
+def test_a_backup_remembers_the_files(daemons, tmp_path):
+    first, second = daemons().start(), daemons()
+    assert Importer(tmp_path, first.endpoint)(HEADER + rows(0, 10)).exit_code == 0
+    second.data.mkdir()
+    backup = ["backup", str(second.data / "conjugated.db"), "--endpoint", first.endpoint]
+    assert CliRunner().invoke(main, backup).exit_code == 0
+    outcome = Importer(tmp_path, second.start().endpoint)(HEADER + rows(0, 11))
+    assert outcome.stdout == "1 observations taken, 0 refused\n"
+
+
+def test_the_oldest_file_is_forgotten_past_the_limit(embed, tmp_path):
+    with embed("[limits]\nproducers = 3") as client:
+        run = Importer(tmp_path, client.endpoint)
+        for day in range(4):
+            assert run(HEADER + rows(day * 100, day * 100 + 10), name=str(day)).exit_code == 0
+        assert [run(name=str(day)).exit_code for day in (3, 2, 1, 0)] == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_an_import_by_the_first_release_is_recognised(run, client, finished):
+    """It numbered each 2 MiB of a file 1, 4, 7 and so on, under a fingerprint of the size and the two ends."""
+    content = (HEADER + rows(0, 150_000)).encode()
+    identity = len(content), 1 << 21, 1 << 17, ["reading"], None, "sensor", None
+    fingerprint = hashlib.sha256(repr(identity).encode() + content[: 1 << 20] + content[-(1 << 20) :]).hexdigest()[:32]
+    in_first_block = content[: 1 << 21].count(b"\n") - 1
+    with type(client)(client.endpoint) as old:
+        old.sender.adopt(client.perform(BeginImport(fingerprint), giving(tuple[str, int]))[0])
+        old.sender.add_numbered(Entry.of(ObserveMany("a", [float(each) for each in range(in_first_block)])), 1)
+        if finished:
+            old.sender.add_numbered(Entry.of(ObserveMany("a", list(range(in_first_block, 150_000)))), 4)
+            old.sender.add_numbered(Entry.of(Flush()), FINISHED)
+    assert ("already imported" in run(content).stderr) == finished
+    assert totals(client) == totals_of(range(150_000))
+    assert run(content + rows(150_000, 150_001).encode()).stdout == "1 observations taken, 0 refused\n"
