@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from pytest import approx
 
 from conjugated.cli import main
+from conjugated_client import Client
 from conjugated_client.calls import giving
 from conjugated_client.messages import FINISHED, BeginImport, Flush, ObserveMany
 from conjugated_client.outbox import Entry
@@ -166,14 +167,12 @@ def test_a_parquet_file_that_is_written_anew_with_more_rows(run, client):
     assert totals(client) == totals_of(range(1501))
 
 
-@pytest.mark.parametrize("name", ["log", "another"])
+@pytest.mark.parametrize("name", ["rotated", "day-{}"])
 @pytest.mark.parametrize(("common", "own"), [(0, 3), (0, 1000), (2, 5), (100, 900)])
 def test_files_that_only_open_alike_all_count(run, client, name, common, own):
     days = [range(day * 10_000, day * 10_000 + own) for day in (1, 2, 3)]
     for day in days:
-        assert (
-            run(HEADER + rows(0, common) + rows(day.start, day.stop), name=name * day.start.bit_count()).exit_code == 0
-        )
+        assert run(HEADER + rows(0, common) + rows(day.start, day.stop), name=name.format(day.start)).exit_code == 0
     assert totals(client) == totals_of(*days, *[range(common)] * 3)
 
 
@@ -217,10 +216,22 @@ def test_shorter_copies_and_rolling_exports_are_not_counted_twice(run, client):
     assert totals(client) == totals_of(range(1300))
 
 
+def test_a_file_that_another_program_saved_again_is_not_counted_twice(run, client):
+    assert run(HEADER + rows(0, 50)).exit_code == 0
+    longer = pd.read_csv(run.folder / "log").reindex(range(51), fill_value=0)
+    for saved in (
+        longer.to_csv(index=False, sep=";", quoting=1),
+        longer.astype({"reading": float}).to_csv(index=False),
+    ):
+        assert "--from-line" in run(saved).stderr
+    assert counts(client) == {"a": 50}
+
+
 def test_a_large_file_grows_and_an_edit_in_its_middle_is_noticed(run, client):
     content = HEADER + rows(0, 300_000)
     assert run(content).exit_code == 0
     assert "edited" in run(content.replace(",a,150000\n", ",a,150001\n")).stderr
+    assert "edited" in run(HEADER + rows(100_000, 400_000)).stderr
     assert run(content + "1,a,x\n" + rows(300_000, 300_001)).stderr == "line 300002: 'x' is not a number\n"
     assert totals(client) == totals_of(range(300_001))
 
@@ -326,7 +337,7 @@ def test_an_import_by_the_first_release_is_recognised(run, client, finished):
     identity = len(content), 1 << 21, 1 << 17, ["reading"], None, "sensor", None
     fingerprint = hashlib.sha256(repr(identity).encode() + content[: 1 << 20] + content[-(1 << 20) :]).hexdigest()[:32]
     in_first_block = content[: 1 << 21].count(b"\n") - 1
-    with type(client)(client.endpoint) as old:
+    with Client(client.endpoint) as old:
         old.sender.adopt(client.perform(BeginImport(fingerprint), giving(tuple[str, int]))[0])
         old.sender.add_numbered(Entry.of(ObserveMany("a", [float(each) for each in range(in_first_block)])), 1)
         if finished:

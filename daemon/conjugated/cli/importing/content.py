@@ -49,13 +49,11 @@ class Decoder:
     def decode(self, piece: bytes) -> bytes:
         """The text of the next piece. An empty piece ends the input."""
         if self._is_utf8 and self.state == _BETWEEN_CHARACTERS and piece.isascii() and b"\r" not in piece:
-            text = piece  # Decoding would change nothing, and take several times as long as these checks.
-        else:
-            try:
-                text = self._line_ends.decode(self._characters.decode(piece), final=not piece).encode()
-            except UnicodeError as error:
-                raise self.refusal(str(error)) from None
-        return text
+            return piece  # Decoding would change nothing, and take several times as long as these checks.
+        try:
+            return self._line_ends.decode(self._characters.decode(piece), final=not piece).encode()
+        except UnicodeError as error:
+            raise self.refusal(str(error)) from None
 
     def refusal(self, cause: str) -> Refused:
         """The error for input that is not in this encoding."""
@@ -85,7 +83,7 @@ class Content:
         self._descriptor = descriptor
         self._encoding = encoding
         self._pages: list[_Page] = []
-        self._text_of = functools.lru_cache(maxsize=4)(self._read_page)
+        self._text_of = functools.lru_cache(maxsize=2)(self._read_pages)
         self.size = 0
 
         decoder = Decoder(encoding)
@@ -110,9 +108,14 @@ class Content:
             raise changed_meanwhile()
         return piece
 
-    def _read_page(self, page: _Page) -> bytes:
-        text = Decoder(self._encoding, page.state).decode(self._read_exactly(page.file_offset, page.file_bytes))
-        if zlib.crc32(text, page.checksum_before) != page.checksum_after:
+    def _read_pages(self, first: _Page, last: _Page) -> bytes:
+        """The text of some pages in a row, which must still be what it was."""
+        decoder = Decoder(self._encoding, first.state)
+        file_bytes = last.file_offset + last.file_bytes - first.file_offset
+        text = decoder.decode(self._read_exactly(first.file_offset, file_bytes))
+        if file_bytes and not last.file_bytes:
+            text += decoder.decode(b"")
+        if zlib.crc32(text, first.checksum_before) != last.checksum_after:
             raise changed_meanwhile()
         return text
 
@@ -120,17 +123,16 @@ class Content:
         first = bisect.bisect_right(self._offsets, start) - 1
         return self._pages[first : bisect.bisect_left(self._offsets, end)]
 
-    def _cut(self, page: _Page, start: int, end: int) -> bytes:
-        return self._text_of(page)[max(start - page.offset, 0) : end - page.offset]
-
     def read(self, start: int, end: int) -> bytes:
         """The text between two offsets."""
         return b"".join(self.pieces(max(start, 0), end))
 
     def pieces(self, start: int, end: int) -> Iterator[bytes]:
         """The text between two offsets, cut where each block of the file begins."""
-        for _, pages in itertools.groupby(self._pages_between(start, end), _block_number):
-            yield b"".join(self._cut(page, start, end) for page in pages)
+        for _, group in itertools.groupby(self._pages_between(start, end), _block_number):
+            pages = list(group)
+            offset = pages[0].offset
+            yield self._text_of(pages[0], pages[-1])[max(start - offset, 0) : end - offset]
 
     def cuts(self, end: int) -> list[int]:
         """The offsets before `end` at which `pieces` cuts."""
@@ -139,12 +141,12 @@ class Content:
     def checksum(self, end: int) -> int:
         """The CRC-32 of the text up to an offset."""
         page = self._pages[bisect.bisect_right(self._offsets, end) - 1]
-        return zlib.crc32(self._cut(page, 0, end), page.checksum_before)
+        return zlib.crc32(self._text_of(page, page)[: end - page.offset], page.checksum_before)
 
     def next_line(self, offset: int) -> int | None:
         """The offset behind the first line end at `offset` or later."""
         for page in self._pages_between(offset, self.size):
-            found = self._text_of(page).find(b"\n", max(offset - page.offset, 0))
+            found = self._text_of(page, page).find(b"\n", max(offset - page.offset, 0))
             if found >= 0:
                 return page.offset + found + 1
         return None
@@ -156,7 +158,7 @@ class Content:
     def end_of_line(self, line: int) -> int | None:
         """The offset behind a line, where the first is line 1."""
         for page in self._pages:
-            text = self._text_of(page)
+            text = self._text_of(page, page)
             if text.count(b"\n") >= line:
                 return page.offset + len(text) - len(text.split(b"\n", line)[-1])
             line -= text.count(b"\n")

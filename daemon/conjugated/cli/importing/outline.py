@@ -8,13 +8,14 @@ import with a question.
 import bisect
 import itertools
 import zlib
+from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from .blocks import whole_lines
+from .blocks import BLOCK_BYTES, whole_lines
 from .content import Content
 
 SAMPLES = 32
@@ -95,7 +96,7 @@ def _samples(content: Content, start: int, end: int) -> list[Sample]:
             continue
         row = content.read(offset, min(content.next_line(offset) or end, end))
         passage = content.read(offset, min(offset + max(passage_bytes, len(row)), end))
-        samples.append(Sample(offset, zlib.crc32(row.removesuffix(b"\n")), len(passage), zlib.crc32(passage)))
+        samples.append(Sample(offset, zlib.crc32(_bare_rows(row + b"\n")[0]), len(passage), zlib.crc32(passage)))
     return samples
 
 
@@ -104,7 +105,14 @@ def kinships(content: Content, start: int, own: Outline, others: list[Outline]) 
     if not others:
         return []
     marks = _marks(content, start, own.size)
-    lines = _lines_of_unique_rows(content, own.size, {sample.row for other in others for sample in other.samples})
+    wanted = {sample.row for other in others for sample in other.samples}
+    reach = max(BLOCK_BYTES, max(other.size for other in others) // 10)
+    # Looking at every row of a large file takes longer than importing it. An edited one has old rows near an end.
+    if own.size > 2 * reach:
+        ends = itertools.chain(content.pieces(0, reach), content.pieces(own.size - reach, own.size))
+        if len(_lines_of_unique_rows(ends, wanted)) < 2:
+            wanted = set()
+    lines = _lines_of_unique_rows(content.pieces(0, own.size), wanted) if wanted else {}
     return [_kinship(content, start, marks, lines, own, other) for other in others]
 
 
@@ -138,12 +146,17 @@ def _kinship(
     return Kinship.UNRELATED
 
 
-def _lines_of_unique_rows(content: Content, end: int, wanted: set[int]) -> dict[int, int]:
+def _bare_rows(text: bytes) -> list[bytes]:
+    """Lines without what another program may save differently: separators, quotes, and a whole number's ".0"."""
+    return text.replace(b".0,", b",").replace(b".0\n", b"\n").translate(None, b"\"',;.\t ").splitlines()
+
+
+def _lines_of_unique_rows(pieces: Iterator[bytes], wanted: set[int]) -> dict[int, int]:
     """For each of some rows' checksums that occurs exactly once in the file, its line."""
     lines: dict[int, int] = {}
     lines_before = 0
-    for text in whole_lines(content.pieces(0, end)):
-        rows = text.splitlines()
+    for text in whole_lines(pieces):
+        rows = _bare_rows(text)
         present = wanted.intersection(map(zlib.crc32, rows))
         if present:
             checksums = np.fromiter(map(zlib.crc32, rows), np.uint32)

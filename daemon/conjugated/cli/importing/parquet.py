@@ -20,6 +20,7 @@ from conjugated_client.errors import Refused, brief
 from .blocks import BLOCK_VALUES, Block, Position, find_columns
 from .content import Content, changed_meanwhile
 from .plan import Plan
+from .spelling import as_numpy
 
 HASHED_COLUMNS = 16  # Besides the values and the streams' names. More would make wide tables slow.
 _LINE_BYTES = 8
@@ -45,7 +46,10 @@ class ParquetFile:
         # Not simply the columns that are read: a corrected --time or --weight must not make it another file.
         flat = [field.name for field in schema if not pa.types.is_nested(field.type) and field.name[:2] != "__"]
         counted = [self._titles[name] for name in [*plan.values, plan.stream_column] if name]
-        for batch in self._table.iter_batches(BLOCK_VALUES, columns=sorted({*flat[:HASHED_COLUMNS], *counted})):
+        # Streams' names repeat, so they are much quicker to read as the dictionary that the file holds.
+        names = [self._titles[plan.stream_column]] if plan.stream_column else []
+        hashed = pyarrow.parquet.ParquetFile(file, metadata=metadata, read_dictionary=names, buffer_size=1 << 20)
+        for batch in hashed.iter_batches(BLOCK_VALUES, columns=sorted({*flat[:HASHED_COLUMNS], *counted})):
             scratch.write(_as_lines(batch))
         scratch.flush()
         self._check_unchanged()
@@ -104,7 +108,7 @@ def _as_integers(column: Any) -> Any:
     elif pa.types.is_temporal(kind):
         column = column.view(f"int{kind.bit_width}")
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        numbers = as_numpy(column.cast(pa.float64(), safe=False))
         return np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)
     if isinstance(kind, pa.BaseExtensionType):
         return _as_integers(column.storage)

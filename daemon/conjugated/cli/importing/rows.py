@@ -17,7 +17,7 @@ from conjugated_client.messages import ObserveMany, Retract, Settings
 from .blocks import Block
 from .plan import Plan
 from .sorts import LABELS, SORTS, Cells, Sorter, with_flags
-from .spelling import Numbers, Spellings, Times, as_text
+from .spelling import Numbers, Spellings, Times, as_numpy, as_text
 from .tally import Tally
 
 
@@ -134,7 +134,7 @@ class Converter:
         column = block.columns[self.plan.stream_column]
         is_text = pa.types.is_string(column.type) and not column.null_count
         distinct = (column if is_text else as_text(column)).dictionary_encode()
-        return self._composed(pc.utf8_trim_whitespace(distinct.dictionary)), distinct.indices.to_numpy().view(np.uint32)
+        return self._composed(pc.utf8_trim_whitespace(distinct.dictionary)), as_numpy(distinct.indices).view(np.uint32)
 
     def _composed(self, texts: Any) -> list[str]:
         """An accent can be saved as part of its letter or after it."""

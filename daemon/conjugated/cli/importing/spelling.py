@@ -33,8 +33,15 @@ def matching(texts: Any, pattern: str) -> Any:
     return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
 
 
+def as_numpy(numbers: Any) -> Any:
+    """Arrow's numbers as an array, with NaN for nulls."""
+    if numbers.null_count or not len(numbers):
+        return numbers.to_numpy(zero_copy_only=False)
+    return np.from_dlpack(numbers)  # `to_numpy` imports pandas if it is installed, which takes over 0.1 s.
+
+
 def _floats(column: Any) -> Any:
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return as_numpy(column.cast(pa.float64(), safe=False))
 
 
 def example(texts: Any, lines: Sequence[int], which: Any) -> str:
