@@ -1,6 +1,7 @@
 """Importing a file that was imported before: grown, copied, shortened, edited or replaced."""
 
 import hashlib
+import io
 import itertools
 import random
 import subprocess
@@ -155,7 +156,8 @@ def test_until_may_move_later_but_not_earlier(run, client):
 def test_a_parquet_file_that_is_written_anew_with_more_rows(run, client):
     def parquet(readings, **options):
         times = pd.date_range("2024-01-01", periods=len(readings), freq="s")
-        return pd.DataFrame({"time": times, "sensor": "a", "reading": readings}).to_parquet(**options)
+        unused = {"time": times, "note": None, "span": pd.interval_range(0, len(readings))}
+        return pd.DataFrame({"sensor": "a", "reading": readings, **unused}).to_parquet(**options)
 
     assert run(parquet(range(1000))).exit_code == 0
     longer = [float(number) for number in range(1500)]
@@ -218,7 +220,7 @@ def test_shorter_copies_and_rolling_exports_are_not_counted_twice(run, client):
 
 def test_a_file_that_another_program_saved_again_is_not_counted_twice(run, client):
     assert run(HEADER + rows(0, 50)).exit_code == 0
-    longer = pd.read_csv(run.folder / "log").reindex(range(51), fill_value=0)
+    longer = pd.read_csv(io.StringIO(HEADER + rows(0, 51)))
     for saved in (
         longer.to_csv(index=False, sep=";", quoting=1),
         longer.astype({"reading": float}).to_csv(index=False),
@@ -281,6 +283,16 @@ def test_growth_around_interruptions_and_restarts(request, kind, tmp_path):
     with daemon.client() as client:
         for sensor in range(5):
             assert totals(client, f"s{sensor}") == totals_of(range(sensor, 400_005, 5))
+
+
+def test_a_run_that_stops_early_does_not_disown_what_an_interrupted_one_sent(daemon, tmp_path):
+    run = Importer(tmp_path, daemon.endpoint)
+    (tmp_path / "log").write_text(HEADER + "1,A,0\n" + rows(0, 250_000))
+    assert subprocess.run([*dying_after(2), *run.arguments("--exact-names")]).returncode == 9
+    assert "--exact-names" in run().stderr
+    assert run(None, "--exact-names").exit_code == 0
+    with daemon.client() as client:
+        assert totals(client) == totals_of(range(250_000))
 
 
 def test_imports_at_once_of_a_file_that_grows_meanwhile(daemon, tmp_path):

@@ -44,7 +44,7 @@ class ParquetFile:
         self._group_starts = [0, *itertools.accumulate(sizes)]
 
         # Not simply the columns that are read: a corrected --time or --weight must not make it another file.
-        flat = [field.name for field in schema if not pa.types.is_nested(field.type) and field.name[:2] != "__"]
+        flat = [field.name for field in schema if _is_hashed(field)]
         counted = [self._titles[name] for name in [*plan.values, plan.stream_column] if name]
         # Streams' names repeat, so they are much quicker to read as the dictionary that the file holds.
         names = [self._titles[plan.stream_column]] if plan.stream_column else []
@@ -86,6 +86,12 @@ class ParquetFile:
 
     def closing_fault(self, after: Position) -> None:
         return None
+
+
+def _is_hashed(field: Any) -> bool:
+    """Not lists and structs, which are no observations, nor the index of pandas, which it may number anew."""
+    stored = field.type.storage_type if isinstance(field.type, pa.BaseExtensionType) else field.type
+    return not pa.types.is_nested(stored) and not field.name.startswith("__index")
 
 
 def _as_lines(batch: Any) -> bytes:

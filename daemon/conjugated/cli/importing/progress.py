@@ -39,6 +39,7 @@ class Round(Struct, omit_defaults=True):
     until: float | None
     cuts: int  # A checksum of where its blocks begin.
     again: bool = False
+    shared: bool = False  # More than one run has taken it up, so none knows all that was sent.
     old_fingerprint: str | None = None  # If version 0.1 began it.
 
 
@@ -82,8 +83,9 @@ class Ledger:
         saved: bool = self._client.perform(request, giving(bool))
         return saved
 
-    def replace(self, old: Progress, new: Progress | None) -> None:
-        """Stores the outcome of a round, unless another import of the same file has done so first."""
-        while old in self.find(old.outline):
-            if self.save(old.name, new):
-                return
+    def round_of(self, begun: Progress) -> Round | None:
+        """A round as it is stored now, or None if it has ended. This counts as a `find`."""
+        for each in self.find(begun.outline):
+            if (each.name, each.rounds) == (begun.name, begun.rounds):
+                return each.under_way
+        return None

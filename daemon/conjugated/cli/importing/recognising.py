@@ -4,7 +4,6 @@ import math
 import secrets
 import zlib
 from collections.abc import Callable
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,13 +14,6 @@ from .outline import Kinship, Outline, kinships, outline_of
 from .plan import Plan
 from .progress import Counted, Ledger, Progress, Round
 from .sources import Source
-
-
-class Claim(NamedTuple):
-    """A round that the daemon has stored, and that may therefore be sent."""
-
-    progress: Progress
-    resumed: bool  # Another run began it, and may have sent any part of it.
 
 
 class AlreadyImported(Refused):
@@ -51,31 +43,33 @@ class Recogniser:
             return self._outline
         return outline_of(self._source.content, self._path, self._source.first_row.offset, end)
 
-    def claim(self) -> Claim | None:
-        """The next round, or None if no row is left. Raises where it is unclear which rows are new."""
+    def claim(self) -> Progress | None:
+        """Stores and gives the next round, or None if no row is left. Raises where it is unclear which are new."""
         while True:
             claim = self._next_round(self._ledger.find(self._outline))
             # If another import stored something first, it may have been these same rows, so look again.
-            if claim is None or claim.resumed or self._ledger.save(claim.progress.name, claim.progress):
+            if claim is None or self._ledger.save(claim.name, claim):
                 self._again = False  # Later rounds of this run add to this one.
                 return claim
 
-    def _next_round(self, related: list[Progress]) -> Claim | None:
+    def _next_round(self, related: list[Progress]) -> Progress | None:
         ancestors = [each for each in related if each.outline.is_start_of(self._source.content)]
         known = max(ancestors, key=lambda each: each.outline.size, default=None)
         if known and known.under_way and (known.under_way.again or not self._again):
             self._check_until(known.under_way.until)
             if known.under_way.cuts != self._cuts(known.outline.size):
+                if self._plan.from_line:
+                    return self._first_round(related)
                 raise Refused(
-                    "an import of this file was interrupted, and the file has since been saved with another "
-                    "encoding, other line ends or other row groups: import it as it was first"
+                    "an import of this file was interrupted, and the file has since been saved with another encoding, "
+                    "other line ends or other row groups: first import it as it was, or pass --from-line"
                 )
-            return Claim(known, resumed=True)
+            return replace(known, under_way=replace(known.under_way, shared=True))
         if known and not self._again:
             return self._round_for_growth(known)
         return self._first_round(related)
 
-    def _first_round(self, related: list[Progress]) -> Claim | None:
+    def _first_round(self, related: list[Progress]) -> Progress | None:
         start = self._source.first_row
         if self._source.end <= start.offset:
             return None
@@ -87,11 +81,10 @@ class Recogniser:
             related = [each for each in related if each.outline.size == self._outline.size]
         if not (self._again or self._plan.from_line):
             self._check_unrelated(related)
-        work = Round(self._plan.until, self._cuts(self._source.end), self._again, old)
-        progress = Progress(secrets.token_hex(8), self._outline, Counted(start, self._plan.until), under_way=work)
-        return Claim(progress, resumed=False)
+        work = Round(self._plan.until, self._cuts(self._source.end), self._again, bool(old), old)
+        return Progress(secrets.token_hex(8), self._outline, Counted(start, self._plan.until), under_way=work)
 
-    def _round_for_growth(self, known: Progress) -> Claim | None:
+    def _round_for_growth(self, known: Progress) -> Progress | None:
         content, counted = self._source.content, known.counted
         has_grown = self._source.end > known.outline.size
         is_later = _or_never(self._plan.until) > _or_never(counted.until)
@@ -105,8 +98,7 @@ class Recogniser:
         self._check_until(counted.until)
         end = max(self._source.end, known.outline.size)
         work = Round(self._plan.until, self._cuts(end))
-        progress = replace(known, outline=self.outline_to(end), counted=counted, under_way=work)
-        return Claim(progress, resumed=False)
+        return replace(known, outline=self.outline_to(end), counted=counted, under_way=work)
 
     def _cuts(self, end: int) -> int:
         return zlib.crc32(repr(self._source.cuts(end)).encode())

@@ -13,7 +13,7 @@ from conjugated_client.messages import FINISHED, BeginImport
 from .blocks import OpenQuote
 from .plan import Plan
 from .progress import Counted, Ledger, Progress
-from .recognising import Claim, Recogniser
+from .recognising import Recogniser
 from .rows import Period, retractions
 from .sending import Feed, ahead
 from .sources import Source
@@ -28,19 +28,21 @@ class RoundSender:
     3. It sends the new rows.
     """
 
-    def __init__(self, claim: Claim, source: Source, plan: Plan, tally: Tally, asker: Client, producer: Client) -> None:
-        assert claim.progress.under_way is not None
+    def __init__(
+        self, claim: Progress, source: Source, plan: Plan, tally: Tally, asker: Client, producer: Client
+    ) -> None:
+        assert claim.under_way is not None
         self._claim = claim
-        self._work = claim.progress.under_way
+        self._work = claim.under_way
         self._source = source
         self._tally = tally
         self._producer = producer
-        self._start = claim.progress.counted
+        self._start = claim.counted
         self._reached: Counted | None = None  # Known from step 3 on.
         self._counted_before = tally.counted
         tally.last_refused = 0, set()  # This round may read that line again.
 
-        fingerprint, self._numbers = claim.progress.numbering()
+        fingerprint, self._numbers = claim.numbering()
         name, floor = asker.perform(BeginImport(fingerprint), giving(tuple[str, int]))
         producer.sender.adopt(name)
         self._feed = Feed(asker, producer, plan, tally, self._start.decimal, self._start.date_orders)
@@ -58,15 +60,18 @@ class RoundSender:
         except (Refused, pa.ArrowException) as error:
             stop = error
         self._producer.flush()
-        if stop is None or self._may_end_early(stop):
-            ledger.replace(self._claim.progress, self._outcome(recogniser))
-            self._feed.close(self._numbers[-1])
-            self.has_ended = True
+        while (work := ledger.round_of(self._claim)) is not None:
+            if stop is not None and not self._may_end_early(stop, work.shared):
+                return stop
+            if ledger.save(self._claim.name, self._outcome(recogniser, work.shared)):
+                self._feed.close(self._numbers[-1])
+                break
+        self.has_ended = True
         return stop
 
     def _send(self) -> None:
         start, until, feed = self._start, self._work.until, self._feed
-        end = self._claim.progress.outline.size
+        end = self._claim.outline.size
         for retraction in start.provisional:
             feed.take_back(retraction, start.end.line + 1)
 
@@ -75,7 +80,7 @@ class RoundSender:
                 feed.send(block, Period(until, since=start.until))
 
         self._reached = replace(start, until=until, provisional=[])
-        has_grown = self._claim.progress.rounds > 0
+        has_grown = self._claim.rounds > 0
         length = end - start.end.offset
         with click.progressbar(
             length=length, label="importing", file=sys.stderr, hidden=not sys.stderr.isatty()
@@ -89,26 +94,25 @@ class RoundSender:
                     bar.update(block.end.offset - self._reached.end.offset)
                     self._reached = Counted(block.end, until, [], feed.numbers.decimal, feed.times.orders)
 
-    def _may_end_early(self, stop: Exception) -> bool:
+    def _may_end_early(self, stop: Exception, shared: bool) -> bool:
         """Whether a round that stopped can be cut short there, so that the line at fault may be corrected.
 
         That is safe only where no other run can have come further. Otherwise the next run takes the round up.
         """
-        is_first_to_send = not (self._claim.resumed or self._work.old_fingerprint)
         if self._reached is None:
-            return is_first_to_send and self._counted_nothing
+            return not shared and self._counted_nothing
         next_row = self._source.content.next_line(self._reached.end.offset)
-        is_at_last_row = next_row is None or next_row > self._claim.progress.outline.size
-        return is_first_to_send or is_at_last_row or isinstance(stop, OpenQuote)
+        is_at_last_row = next_row is None or next_row > self._claim.outline.size
+        return not shared or is_at_last_row or isinstance(stop, OpenQuote)
 
     @property
     def _counted_nothing(self) -> bool:
         return self._tally.counted == self._counted_before and not self._start.provisional
 
-    def _outcome(self, recogniser: Recogniser) -> Progress | None:
-        progress, counted = self._claim.progress, self._reached
+    def _outcome(self, recogniser: Recogniser, shared: bool) -> Progress | None:
+        progress, counted = self._claim, self._reached
         # Rows of which none counted stay new, so that a corrected command or file is read afresh.
-        if counted is None or self._counted_nothing:
+        if counted is None or (self._counted_nothing and not shared):
             counted = self._start
         refused_line, refused_streams = self._tally.last_refused
         if refused_line == counted.end.line + 1:

@@ -69,7 +69,7 @@ def _import_file(connect: Connect, asker: Client, file: IO[bytes], plan: Plan, t
                 sender = RoundSender(claim, source, plan, tally, asker, producer)
                 stop = sender.run(ledger, recogniser)
             # The file may have grown since a round that was interrupted began.
-            is_behind = claim.progress.outline.size < source.end or sender.until != plan.until
+            is_behind = claim.outline.size < source.end or sender.until != plan.until
             if stop is not None and not (is_behind and sender.has_ended):
                 raise stop
             claim = recogniser.claim() if is_behind else None
