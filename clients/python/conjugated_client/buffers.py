@@ -32,7 +32,7 @@ def copy_of(array: Any, dtype: Any) -> Any:
         frame = _spare[size].pop()
     except (KeyError, IndexError):
         # A frame keeps what it was made from. A released view keeps nothing, so the caller's array can be freed.
-        with memoryview(np.ascontiguousarray(array, dtype)) as view:
+        with np.ascontiguousarray(array, dtype).data as view:
             frame = zmq.Frame(view, copy=True)
         return np.ndarray(array.shape, dtype, frame)  # type: ignore[arg-type]
     copy: Any = np.ndarray(array.shape, dtype, frame)  # type: ignore[arg-type]

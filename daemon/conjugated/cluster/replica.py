@@ -114,7 +114,7 @@ class Replica(Dispatcher):
                 follow_clock(state.streams, record.time, seconds_behind)
             case Enrol(producer) if state.producers.floor(producer) is None:
                 state.producers.record(Admit(producer))
-                state.producers.trim(self.engine.config.limits.producers)
+                state.producers.trim(self.engine.config.limits.producers, record.ceiling_bytes)
             case Rules() as rules:
                 self._rules = rules
                 self._follow_rules()

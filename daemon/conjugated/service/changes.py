@@ -34,7 +34,7 @@ def apply_once(engine: Engine, request: Change, now: float, handle: Callable[...
     else:
         reply = _reply_to(engine, request, now, handle)
         producers.record(Answer(producer, floor, sequence, reply))
-    if forgotten := producers.trim(engine.config.limits.producers):
+    if forgotten := producers.trim(engine.config.limits.producers, engine.streams.ceiling_bytes):
         engine.counters.producers_forgotten.add(forgotten, now, limit="limits.producers")
     return reply
 

@@ -10,7 +10,8 @@ from conjugated_client.limits import UNACKNOWLEDGED_NUMBERS
 from ..streams.records import Record
 from .imports import ImportedFiles, Remember
 
-MOST_ANSWER_BYTES = 256 << 20
+# The answers may take a quarter as much as the streams, within these bounds. One receipt can list millions of refusals.
+FEWEST_ANSWER_BYTES, MOST_ANSWER_BYTES = 16 << 20, 256 << 20
 IMPORT = "import."  # Starts the ids that stand for files, which short-lived producers must not crowd out.
 
 
@@ -83,11 +84,12 @@ class Producers:
         self.records.append(record)
         self.replay(record)
 
-    def trim(self, most: int) -> int:
+    def trim(self, most: int, stream_limit_bytes: float) -> int:
         """Forgets the longest silent until the rest are within the limits. Gives how many."""
+        most_bytes = min(max(stream_limit_bytes / 4, FEWEST_ANSWER_BYTES), MOST_ANSWER_BYTES)
         before = len(self.records)
         for known in (self._running, self._imports):
-            while known and (len(known) > most or self._answer_bytes > MOST_ANSWER_BYTES):
+            while known and (len(known) > most or self._answer_bytes > most_bytes):
                 self.record(Forget(next(iter(known))))
         while forgetting := self.files.next_to_forget(most):
             self.record(forgetting)

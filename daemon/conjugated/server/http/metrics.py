@@ -11,12 +11,18 @@ _GAUGES = {
     "streams": "Streams held.",
     "producers": "Producers remembered.",
     "disk_bytes": "Size of the data folder.",
+    "memory_bytes": "Resident memory of the process.",
+    "memory_limit_bytes": "The limit on that memory, limits.megabytes.",
+    "stream_bytes": "Memory that the streams need.",
+    "stream_limit_bytes": "The streams' share of the memory. New ones are refused from 90% of it on.",
     "alerts_firing": "Alerts that are firing.",
 }
 _COUNTERS = {
     "observations": "Observations applied.",
     "refused": "Observations refused.",
     "repeats": "Requests that came again, and were not applied again.",
+    "late": "Observations that were too old for their window when they came.",
+    "recoveries": "Times that the state was read back from the journal after a fault.",
     "commits": "Commits written.",
     "snapshots": "Snapshots written.",
     "malformed": "Malformed requests.",
