@@ -6,7 +6,19 @@ import sys
 
 import click
 
-from . import cluster, feeding, inference, ingest, interfaces, models, operations, queries, scale, watchers
+from . import (
+    cluster,
+    feeding,
+    inference,
+    ingest,
+    interfaces,
+    large_requests,
+    models,
+    operations,
+    queries,
+    scale,
+    watchers,
+)
 from .measure import BENCHMARKS, Row
 
 __all__ = [
@@ -15,6 +27,7 @@ __all__ = [
     "inference",
     "ingest",
     "interfaces",
+    "large_requests",
     "models",
     "operations",
     "queries",

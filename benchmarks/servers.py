@@ -33,6 +33,11 @@ class Server(NamedTuple):
         return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
     @property
+    def peak_memory_bytes(self) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+    @property
     def cpu_seconds(self) -> float:
         threads = Path(f"/proc/{self.process.pid}/task").iterdir()
         return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
@@ -74,14 +79,18 @@ def _running(command: list[str], port: int, says_ready: bool = True) -> Iterator
 
 
 @contextlib.contextmanager
-def product(data: str | None = None, statsd: bool = False, config: str | None = None) -> Iterator[Server]:
-    """With default settings, so every acknowledgement follows a sync."""
+def product(
+    data: str | None = None, statsd: bool = False, config: str | None = None, cap_bytes: int | None = None
+) -> Iterator[Server]:
+    """With default settings, so every acknowledgement follows a sync. Past `cap_bytes`, its allocations fail."""
     port = free_ports()
     with scratch() as folder:
         command = [sys.executable, "-m", "conjugated", "serve", "--port", str(port), "--data", data or folder]
         command += ["--config", config] if config else []
         if statsd:
             command = ["env", f"CONJUGATED_STATSD_ENDPOINT=udp://127.0.0.1:{port}", *command]
+        if cap_bytes:
+            command = ["prlimit", f"--data={cap_bytes}", *command]
         with _running(command, port) as server:
             yield server
 

@@ -4,9 +4,9 @@ What the interpreter and its libraries take comes off first. Of the rest:
 
 - the streams may fill a quarter;
 - one and a half times their size is set aside, because a commit, a snapshot or a growing table copies them;
-- requests that wait for their turn, replies that wait for their reader, and the answers that are kept for producers
-  may fill a sixteenth each;
-- reads share what remains. Each one claims its memory before it uses any.
+- requests that wait for their turn, and replies that wait for their reader, may fill a sixteenth each;
+- reads share what remains, which is at least a quarter, and so enough for a backup.
+  Each one claims its memory before it uses any.
 """
 
 import contextlib
@@ -87,7 +87,7 @@ class Budget:
 
     def take(self, size: int, already: int, held_by_streams: int) -> None:
         """Adds to the claims of a read that holds some bytes `already`."""
-        set_aside = (1 + _COPIES) * min(held_by_streams, self.stream_bytes) + 3 * self.queue_bytes
+        set_aside = (1 + _COPIES) * min(held_by_streams, self.stream_bytes) + 2 * self.queue_bytes
         capacity = self._usable - set_aside
         if already + size > capacity:
             raise self.over_limit("this request", already + size)

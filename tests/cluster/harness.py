@@ -33,8 +33,8 @@ class NatsServers(nats_servers.NatsServers):
 
 
 class Cluster:
-    def __init__(self, folder, nats, settings="", command=COMMAND, partitions=4, more=""):
-        self.name = f"t{secrets.token_hex(4)}"
+    def __init__(self, folder, nats, settings="", command=COMMAND, partitions=4, more="", name=None):
+        self.name = name or f"t{secrets.token_hex(4)}"
         cluster = f'servers = {json.dumps(nats.urls)}\nname = "{self.name}"\npartitions = {partitions}\n{more}'
         self._arguments = folder, f'sync = "{nats.sync}"\n{settings}\n[cluster]\n{cluster}', command
         self.nodes = []

@@ -156,3 +156,15 @@ def test_classify_a_bag_of_words_over_the_union_of_labels(client):
     client.observe_many(["spam", "ham"], [{"win": 3, "now": 1}, {"lunch": 2, "now": 2}])
     spam, ham = 4 / 8 * 5 / 9 * 1 / 10, 1 / 8 * 2 / 9 * 1 / 10
     assert client.classify("*", {"win": 2, "new": 1})["spam"] == approx(spam / (spam + ham))
+
+
+def test_streams_with_labels_of_their_own_are_judged_over_the_union_of_all(client):
+    """A hundred million pairs of a stream and a label, which must not each be visited."""
+    streams, each = 1000, 100
+    names = [f"class.{number:04}" for number in range(streams)]
+    client.observe_many(np.repeat(names, each).tolist(), [f"word.{number}" for number in range(streams * each)])
+    client.observe_many(names[0], ["word.0"] * 900)
+    union = streams * each
+    odds = np.array([1000 * 902 / (union + 1000)] + [each / (union + each)] * (streams - 1))
+    assert list(client.classify("class.*", "word.0").values()) == approx(odds / odds.sum())
+    assert client.choose("class.*", "word.0", n=20, seed=1) == [names[0]] * 20

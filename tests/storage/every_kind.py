@@ -36,7 +36,26 @@ def feed(client):
     client.flush()
 
 
+def churn(client):
+    """Leaves traces that `feed` does not: panes and labels that came and went, changed settings, summaries."""
+    client.configure("moving.*", window=60)
+    for step in range(30):
+        at = NOW - 7 * (29 - step)
+        client.observe_many("moving.number", [float(step + x) for x in range(20)], at=at)
+        client.observe_many("moving.label", [f"l{step}", "always"], at=at)
+        client.flush()
+    client.retract("moving.label", "l29", at=NOW)
+    client.configure("normal.*", prior={"mean": 1, "kappa": 2, "alpha": 3, "beta": 4})
+    client.configure(["poisson.window"], window=80)
+    client.merge("merged", client.summary("exponential.window"))
+    client.reset("bernoulli.all")
+    client.observe_many("bernoulli.all", [1, 0] * 20)
+    client.delete("lognormal.all")
+
+
 if __name__ == "__main__":
-    with conjugated.embedded(FIXTURES / f"format-{FORMAT_VERSION}") as writer:
-        assert not writer.status()["streams"], "this format has its fixture"
-        feed(writer)
+    for suffix, steps in {"": [feed], "-churned": [feed, churn]}.items():
+        if not (folder := FIXTURES / f"format-{FORMAT_VERSION}{suffix}").exists():
+            with conjugated.embedded(folder) as writer:
+                for step in steps:
+                    step(writer)

@@ -1,6 +1,6 @@
 """Several streams, side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from conjugated_client.errors import Refused, brief
 
+from ..budget import claim
 from ..models import AnyModel
 from ..models.compiled import Codes
 from ..streams.kinds import Sample
@@ -58,15 +59,27 @@ class Arms(NamedTuple):
             parcels=[(parcel.only(at > 0), at[at > 0].astype(np.intp) - 1) for parcel, at in found if at.any()]
         )
 
-    def samples(self, asked: Sequence[str] = ()) -> Iterator[tuple[int, Sample]]:
-        """Each stream, over the union of all their labels and those asked about."""
-        each = [
+    def samples(self, asked: Collection[str] = (), shown: Collection[str] | None = None) -> list[tuple[int, Sample]]:
+        """Each stream with its position, over the union of all their labels and those `asked` about.
+
+        With `shown`, a stream gets only those of the others' labels by name, and the rest as a number. The work
+        then follows the streams' own sizes, and not their number times the size of the union.
+        """
+        claim(sum(parcel.answer_bytes for parcel, _ in self.parcels) / 2)
+        samples = [
             pair
             for parcel, positions in self.parcels
             for pair in zip(positions.tolist(), parcel.samples(self.at, self.now), strict=True)
         ]
-        labels = {label for _, sample in each if sample.kind.model.labelled for label in sample.data.labels}
-        return ((position, sample.with_labels(labels.union(asked))) for position, sample in each)
+        own_labels = [set(sample.data.labels) if sample.kind.model.labelled else None for _, sample in samples]
+        union = set(asked).union(*filter(None, own_labels))
+        named = union if shown is None else union.intersection(shown)
+        for index, own in enumerate(own_labels):
+            if own is not None:
+                position, sample = samples[index]
+                unseen = len(union) - len(own | named)
+                samples[index] = position, sample.with_labels(named)._replace(unseen_labels=unseen)
+        return samples
 
     def scalars(self, parameter: str | None) -> Iterator[tuple[Positions, Any]]:
         """One parameter's distribution, for many streams at once where that can be. Leaves out improper ones."""
@@ -74,7 +87,7 @@ class Arms(NamedTuple):
         if len(parameters) > 1:
             raise Refused("the streams' models have no parameter in common")
         singly = [(parcel, positions) for parcel, positions in self.parcels if not parcel.kind.model.vectorised]
-        for position, sample in self._replace(parcels=singly).samples():
+        for position, sample in self._replace(parcels=singly).samples(shown=[parameter] if parameter else []):
             model, posterior = sample.kind.model, sample.posterior
             if not model.improper(posterior) and not (model.labelled and len(posterior.labels) < 2):
                 yield np.array([position]), scalar(model, posterior, parameter)

@@ -13,6 +13,7 @@ from numpy.random import Generator
 from conjugated_client import messages
 from conjugated_client.errors import OverLimit, Refused
 
+from ..budget import claim
 from ..models.bernoulli import Outcomes
 from ..models.compiled import Cells, Floats, FloatsOut, Rows, kernel
 from ..models.figures import NO_DATA, Undefined
@@ -152,6 +153,7 @@ def mcmc(sample: Sample, request: messages.Mcmc, random: Generator) -> dict[str,
     names = likelihood.names
     if request.draws * len(names) ** 3 > MOST_WORK:
         raise OverLimit(f"with {len(names)} parameters, mcmc makes at most {MOST_WORK // len(names) ** 3} draws")
+    claim(request.draws * (48 * len(names) + 200))  # The draws and their copies, and one parameter's diagnostics.
     chains = dict(
         zip(
             names,

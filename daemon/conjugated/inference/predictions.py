@@ -9,6 +9,7 @@ import numpy as np
 from conjugated_client import messages
 from conjugated_client.errors import Refused, brief
 
+from ..budget import claim
 from ..models import AnyModel
 from ..models.figures import Undefined
 from ..models.model import Given
@@ -90,7 +91,9 @@ def classify(arms: Arms, request: messages.Classify, now: float) -> dict[str, fl
         raise Refused("some of the streams give probabilities and others densities, which cannot be compared")
     asked = {parcel.kind: _read(parcel.kind, parcel.names.text(0), request, now) for parcel, _ in arms.parcels}
     logs, shares = np.empty((2, len(names)))
-    for position, sample in arms.samples([label for value, _ in asked.values() for label in _labels_in(value)]):
+    labels = {label for value, _ in asked.values() for label in _labels_in(value)}
+    claim(200 * len(labels) * len(names))
+    for position, sample in arms.samples(labels, shown=labels):
         value, given = asked[sample.kind]
         next_value = sample.kind.model.predictive(proper_posterior(sample, names[position]), given)
         logs[position], shares[position] = next_value.log_density(value), sample.weight

@@ -32,6 +32,7 @@ from .statistic import COUNT, WEIGHT, Sums
 
 ONE_LABEL = "only one label is known so far"
 OPEN_SET = "the set of labels is open: the answers are conditional on the labels seen so far"
+_UNSEEN = "\0"  # Stands for several labels at once. No real label holds NUL.
 
 
 class Prior(Params):
@@ -162,6 +163,12 @@ class Categorical(Model[Counts, Dirichlet]):
     def posterior(self, data: Counts) -> Dirichlet:
         return Dirichlet(data.labels, self._prior_over(data.labels).alpha + data.weights)
 
+    def with_unseen(self, posterior: Dirichlet, labels: int) -> Dirichlet:
+        """As if so many more labels were known, and never seen. Merging a Dirichlet's labels adds their alphas."""
+        if self.closed:
+            return posterior
+        return Dirichlet([*posterior.labels, _UNSEEN], np.append(posterior.alpha, labels * self._other_alpha))
+
     def params(self, posterior: Dirichlet) -> Figures:
         return {"alpha": _by_label(*posterior)}
 
@@ -179,7 +186,9 @@ class Categorical(Model[Counts, Dirichlet]):
 
     def marginals(self, posterior: Dirichlet) -> dict[str, Beta]:
         each = posterior.each()
-        return dict(zip(posterior.labels, map(Beta, each.alpha, each.beta), strict=True))
+        marginals = dict(zip(posterior.labels, map(Beta, each.alpha, each.beta), strict=True))
+        marginals.pop(_UNSEEN, None)
+        return marginals
 
     def interval(self, posterior: Dirichlet, level: float) -> Figures:
         if len(posterior.labels) == 1:

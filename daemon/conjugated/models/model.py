@@ -136,6 +136,10 @@ class Model(ABC, Generic[Data, Posterior]):
         ((name, only),) = self.scalars(posterior).items()
         return {name: only.draw(random, size)}
 
+    def with_unseen(self, posterior: Posterior, labels: int) -> Posterior:
+        """As if so many more labels were known. Only a model of labels has any."""
+        return posterior
+
     def notes(self, cells: Floats) -> list[str]:
         """What a reader must know to take a stream's answers rightly."""
         return []

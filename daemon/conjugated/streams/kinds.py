@@ -115,6 +115,7 @@ class Sample(NamedTuple):
     kind: Kind
     cells: Floats
     labels: Sequence[str] = ()
+    unseen_labels: int = 0  # How many more the streams beside it have.
 
     @property
     def data(self) -> Any:
@@ -122,7 +123,9 @@ class Sample(NamedTuple):
 
     @property
     def posterior(self) -> Any:
-        return self.kind.model.posterior(self.data)
+        model = self.kind.model
+        posterior = model.posterior(self.data)
+        return model.with_unseen(posterior, self.unseen_labels) if self.unseen_labels else posterior
 
     @property
     def count(self) -> Any:

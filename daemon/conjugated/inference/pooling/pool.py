@@ -9,6 +9,7 @@ import numpy as np
 from conjugated_client import messages
 from conjugated_client.errors import OverLimit, Refused
 
+from ...budget import claim
 from ...models.bernoulli import Outcomes
 from ...models.compiled import Floats
 from ...models.figures import INFINITE_MEAN
@@ -31,6 +32,7 @@ from .smooth import quantiles
 # Streams times labels, and labels.
 MOST_FIGURES = {"empirical": (10_000_000, 256), "full": (10_000, 20)}
 MOST_LABELLED_FIGURES = 1_000_000
+_BYTES_FOR_A_FIGURE = {"empirical": 250, "full": 6000}  # Measured, with some room.
 ON_BOUNDARY = "the fit is on the boundary: the streams differ no more than chance would make them"
 WIDENED = "the streams may all be alike or not, so the intervals also cover a spread one standard error larger"
 
@@ -92,6 +94,7 @@ def _check_size(streams: int, labels: int, method: str) -> None:
     figures = min(figures, MOST_LABELLED_FIGURES) if labels > 1 else figures
     if streams * labels > figures or labels > most_labels:
         raise OverLimit(f"{method} pooling takes at most {most_labels} labels, and {figures} streams times labels")
+    claim(streams * labels * _BYTES_FOR_A_FIGURE[method])
 
 
 def _count_matrix(kind: Kind, arms: Arms, cells: Floats, method: str) -> tuple[list[str], Floats]:

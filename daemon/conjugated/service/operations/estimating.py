@@ -89,7 +89,13 @@ def combine(engine: Engine, request: messages.Combine, now: float) -> Later:
     at = checked_time(request.at)
     parcels = [parcel for parcel, _ in extract(engine.streams, engine.streams.select(request.pattern))]
     name = request.pattern if isinstance(request.pattern, str) else f"{len(set(request.pattern))} streams"
-    return Later(lambda: estimate(combined(parcels, at, now, request.prior), name, request.level))
+
+    def compute() -> dict[str, Any]:
+        total = combined(parcels, at, now, request.prior)
+        claim(300 * total.cells.size + 1500 * len(total.labels))
+        return estimate(total, name, request.level)
+
+    return Later(compute)
 
 
 @operation(Right.READ)

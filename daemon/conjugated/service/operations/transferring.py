@@ -39,7 +39,8 @@ def _make_copy(engine: Engine, now: float) -> str:
         engine.backups.pop(next(iter(engine.backups))).reservation.release()
     # The copy outlives this request, so it has a reservation of its own.
     reservation = Reservation(engine.budget, engine.streams.live_bytes)
-    reservation.add(engine.streams.live_bytes)
+    # A daemon that holds more than its limit allows needs a backup as much as any.
+    reservation.add(min(engine.streams.live_bytes, engine.budget.stream_bytes))
     try:
         pieces = engine.state.snapshot(now)
     except BaseException:

@@ -1,0 +1,128 @@
+"""`limits.megabytes` bounds the daemon, and no request takes memory out of proportion to its size."""
+
+import resource
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks.servers import Server
+from conjugated.budget import container_bytes
+from conjugated_client import OverLimit, Refused
+from tests.harness import conjugated, counts, wait_until
+
+LIMIT = "[limits]\nmegabytes = 600"
+
+
+def peak_megabytes(daemon):
+    return Server(daemon.port, daemon.process).peak_memory_bytes / 2**20
+
+
+def capped(gigabytes):
+    """For a process that must not take the machine down if it does grow."""
+    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (gigabytes << 30,) * 2)}
+
+
+def test_a_random_walk_under_a_change_detector_takes_memory_in_proportion(daemons, rng):
+    daemon = daemons('[[changes]]\nmatch = "*"').start(**capped(2))
+    with daemon.client() as client:
+        client.observe_many("walk", rng.normal(size=300_000).cumsum())
+        assert counts(client) == {"walk": 300_000}
+        assert client.status()["alert_events"] > 1000
+    assert peak_megabytes(daemon) < 500
+
+
+def test_a_small_batch_that_makes_large_windows_is_taken_and_survives_a_restart(daemons, rng):
+    daemon = daemons('[[streams]]\nmatch = "*"\nwindow = "1h"').start(**capped(4))
+    names = [f"wide.{number}" for number in range(100)]
+    with daemon.client() as client:
+        client.observe_many(names, rng.normal(size=(100, 256)))
+        client.flush()
+    daemon.kill()
+    with daemon.start(**capped(4)).client() as client:
+        assert counts(client) == dict.fromkeys(names, 1)
+    assert peak_megabytes(daemon) < 800
+
+
+def flood(client, values):
+    """Makes new streams until some are refused. Gives how many were sent."""
+    for start in range(0, 100 * len(values), len(values)):
+        client.observe_many([f"flood.{start + number}" for number in range(len(values))], values)
+        try:
+            client.flush()
+        except Refused as error:
+            assert "limits.megabytes" in str(error)
+            return start + len(values) - error.count
+    raise AssertionError("nothing was refused")
+
+
+@pytest.mark.parametrize("shape", [(100_000,), (20, 256)], ids=["numbers", "vectors"])
+def test_at_the_limit_only_what_needs_more_memory_is_refused(daemons, rng, shape):
+    daemon = daemons(LIMIT).start()
+    with daemon.client() as client:
+        client.observe_many(["old", "old"], [1.0, 3.0])
+        taken = flood(client, rng.normal(size=shape))
+        assert client.status()["streams"] == taken + 1
+        with pytest.raises(OverLimit, match=r"limits\.megabytes"):
+            client.create("another", "categorical", categories=[str(number) for number in range(100_000)])
+        with pytest.raises(OverLimit, match=r"limits\.megabytes"):
+            client.sample("old", 5_000_000)
+        client.observe("old", 5.0)
+        assert client.mle("old")["mean"] == 3
+    assert conjugated("backup", daemon.folder / "copy", "--endpoint", daemon.endpoint).returncode == 0
+    assert peak_megabytes(daemon) < 600
+
+    with daemon.restart().client() as client:
+        assert client.delete(pattern="flood.*") == taken
+        assert flood(client, rng.normal(size=shape)) >= 0.99 * taken
+        assert client.query("old").count == 3
+    assert peak_megabytes(daemon) < 600
+    assert "conjugated_memory_limit_bytes 6.291456e+08" in daemon.http("/metrics")[1]
+
+
+def test_data_beyond_a_lowered_limit_is_kept_and_only_its_growth_refused(daemons, rng):
+    daemon = daemons().start()
+    names = [f"wide.{number}" for number in range(300)]
+    with daemon.client() as client:
+        client.observe_many(names, rng.normal(size=(300, 256)))
+    daemon.settings_file.write_text(LIMIT)
+    with daemon.restart().client() as client:
+        client.observe_many([names[0], "new"], np.ones((2, 256)))
+        with pytest.raises(Refused, match=r"'new'.*limits\.megabytes"):
+            client.flush()
+        assert (client.status()["streams"], client.query(names[0]).count) == (300, 2)
+    assert conjugated("backup", daemon.folder / "copy", "--endpoint", daemon.endpoint).returncode == 0
+
+
+def test_a_cluster_refuses_alike_on_every_holder(clusters, rng):
+    cluster = clusters(LIMIT).start()
+    with cluster.client(timeout=100) as client:
+        taken = flood(client, rng.normal(size=(20, 256)))
+    for _ in range(2):
+        for node in cluster.nodes:
+            with node.client() as client:
+                assert client.query(f"flood.{taken - 20}").count == 1
+                wait_until(lambda client=client: client.status()["streams"] == taken)
+        cluster.restart()
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/pods/ours", {"pods/ours/memory.max": "max", "pods/memory.max": "1073741824"}),
+        ("5:cpu:/\n4:memory:/docker/1f", {"memory/memory.limit_in_bytes": "1073741824"}),
+    ],
+    ids=["version 2", "version 1"],
+)
+def test_a_containers_limit_is_found(tmp_path, membership, files):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert container_bytes(tmp_path / "membership", tmp_path) == [1 << 30]
+
+
+def test_the_default_limit_stays_under_the_processs_own():
+    script = "from conjugated.budget import default_megabytes; print(default_megabytes())"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, **capped(2))
+    assert 100 < int(printed.stdout) < 1024
