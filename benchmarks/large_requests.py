@@ -93,7 +93,8 @@ def _windows(client: Client) -> Iterator[Case]:
     yield "`configure`, another window", partial(client.configure, "windowed.*", window="2h")
     yield "`delete` of the windows", partial(client.delete, pattern="windowed.*")
     vectors = generator.normal(size=(1000, DIMENSION))
-    yield "1,000 windows of dimension 256", _observing(client, names[:1000], vectors)
+    yield "500 windows of dimension 256", _observing(client, names[:500], vectors[:500])
+    yield "1,000 more, of which few fit", _observing(client, names[500:1500], vectors)
     yield "`table` of those", partial(client.table, "windowed.*")
     yield "`delete` of those", partial(client.delete, pattern="windowed.*")
 

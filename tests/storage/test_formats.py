@@ -11,7 +11,6 @@ from tests.harness import counts
 from tests.models.test_laws import flat
 from tests.storage.every_kind import FIXTURES, NOW, churn, feed
 
-
 EACH_FORMAT = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 

@@ -9,6 +9,7 @@ from conjugated_client.errors import Refused, brief
 
 from ..models.distributions import InverseGamma, StudentT
 from ..models.figures import IMPROPER, INFINITE_MEAN, Undefined
+from ..streams.texts import Texts
 from .arms import Arms
 from .curves import IDENTITY, SHAPE, describe, tabulate
 from .estimates import plain
@@ -70,7 +71,7 @@ def choose(
     arms: Arms, unseen: list[str], parameter: str | None, largest: bool, size: int, random: Generator
 ) -> list[str]:
     """Thompson sampling. Each arm that cannot be drawn from yet is chosen as often as if all were equal."""
-    names = np.array([*arms.names(), *unseen], object)
+    names = Texts.chain([arms.ordered(by_name=False)[0], Texts.of(unseen)])
     ready = np.zeros(names.size, bool)
     leaders, leading = np.zeros(size, np.intp), np.full(size, -np.inf)
     for positions, marginal in arms.scalars(parameter):
@@ -85,4 +86,6 @@ def choose(
             leaders[wins], leading[wins] = positions[first[wins]], best[wins]
             ready[positions] = True
     by_chance = random.integers(0, names.size, size)
-    return names[np.where(ready[by_chance], leaders, by_chance)].tolist()  # type: ignore[no-any-return]
+    chosen, repeats = np.unique(np.where(ready[by_chance], leaders, by_chance), return_inverse=True)
+    chosen_names: list[str] = np.array(names.take(chosen.astype(np.uint32)).tolist(), object)[repeats].tolist()
+    return chosen_names

@@ -9,8 +9,10 @@ import numpy as np
 
 from conjugated_client.errors import Refused
 
-from ..models.compiled import Codes
+from ..models.coding import distinct
+from ..models.compiled import Codes, Mask
 from ..models.statistic import WEIGHT
+from ..pacing import pause
 from ..storage.alerts import Alerts
 from ..streams.columns import grown
 from ..streams.kinds import Kind, Sample
@@ -46,10 +48,11 @@ class Watch:
         if not self._rules and not alerts.firing:
             return None
         live = self._live(streams, now)
-        live_names, verdicts, firing = streams.names.texts.take(live), [], dict[str, list[str]]()
+        verdicts: list[Verdict] = []
+        firing: dict[str, list[str]] = {}
         for name, stream in alerts.firing:
             firing.setdefault(name, []).append(stream)
-        jobs: list[tuple[AlertRule, Threshold, Parcel, Any]] = []
+        thresholds: list[tuple[AlertRule, Glob, Threshold, Codes]] = []
         for name in firing.keys() | self._rules.keys():
             names = Texts.of(firing.get(name, []))
             held = streams.names.find(names)
@@ -60,16 +63,20 @@ class Watch:
                 for stream in names.take(np.flatnonzero(gone).astype(np.uint32)).tolist()
             ]
             if rule and glob and isinstance(condition, Threshold):
-                chosen = np.union1d(live[glob.matches(live_names)], held[~gone])
-                was_firing = np.isin(chosen, held)
-                jobs += [
-                    (rule, condition, parcel, was_firing[positions]) for parcel, positions in extract(streams, chosen)
-                ]
+                thresholds.append((rule, glob, condition, held[~gone]))
             elif rule and glob and isinstance(condition, float):
                 verdicts += self._judge_silence(rule, glob, condition, held[~gone], live, now)
+        jobs = _copy_for(thresholds, streams, live) if thresholds else []
         if not jobs and not verdicts:
             return None
-        return lambda: verdicts + [verdict for job in jobs for verdict in _judge(*job, now)]
+
+        def judge() -> list[Verdict]:
+            for rule, threshold, parcel, is_chosen, was_firing in jobs:
+                own = parcel if is_chosen.all() else parcel.only(is_chosen)
+                verdicts.extend(_judge(rule, threshold, own, was_firing[is_chosen], now))
+            return verdicts
+
+        return judge
 
     def _live(self, streams: Streams, now: float) -> Codes:
         if streams is not self._streams:  # A compaction gave every stream another number.
@@ -91,13 +98,39 @@ class Watch:
     ) -> Iterator[Verdict]:
         assert self._heard is not None
         texts, heard = self._streams.names.texts, self._heard[: self._streams.names.end]
-        for stream in texts.take(np.intersect1d(firing, live)).tolist():
+        for stream in texts.take(np.sort(firing[np.isin(firing, live, kind="table")])).tolist():
             yield Verdict(rule.name, stream, "cleared", 0.0, rule.when)
         # Only those that fell silent lately, so that long-dead streams cost nothing.
         quiet = np.flatnonzero((heard > max(now - seconds - 60, 0)) & (heard < now - seconds)).astype(np.uint32)
-        quiet = np.setdiff1d(quiet[self._streams.kind_of[quiet] > 0], firing)
+        quiet = quiet[(self._streams.kind_of[quiet] > 0) & ~np.isin(quiet, firing, kind="table")]
         for number in quiet[glob.matches(texts.take(quiet))][:MOST_FIRING].tolist():
             yield Verdict(rule.name, texts.text(number), "firing", now - float(heard[number]), rule.when)
+
+
+def _copy_for(
+    thresholds: list[tuple[AlertRule, Glob, Threshold, Codes]], streams: Streams, live: Codes
+) -> list[tuple[AlertRule, Threshold, Parcel, Mask, Mask]]:
+    """One copy of the streams for all rules. Each job says which of a parcel's it judges, and which were firing."""
+    candidates = distinct(np.concatenate([live, *(firing for *_, firing in thresholds)]))
+    names = streams.names.texts.take(candidates)
+    is_live = np.isin(candidates, live, kind="table")
+    is_needed = np.zeros(candidates.size, bool)
+    choices = []
+    for rule, glob, threshold, firing in thresholds:
+        pause()
+        was_firing = np.isin(candidates, firing, kind="table")
+        is_chosen = was_firing | (is_live & glob.matches(names))
+        is_needed |= is_chosen
+        choices.append((rule, threshold, is_chosen, was_firing))
+    needed = np.flatnonzero(is_needed)
+    jobs = []
+    for parcel, positions in extract(streams, candidates[needed]):
+        places = needed[positions]
+        for rule, threshold, is_chosen, was_firing in choices:
+            if is_chosen[places].any():
+                jobs.append((rule, threshold, parcel, is_chosen[places], was_firing[places]))
+        pause()
+    return jobs
 
 
 def _judge(rule: AlertRule, threshold: Threshold, parcel: Parcel, was_firing: Any, now: float) -> Iterator[Verdict]:
