@@ -21,6 +21,7 @@ from typing import TypeVar
 STEP_SECONDS = 0.004
 # Copying this much takes a few milliseconds, and from there on another thread is worth its hand-over.
 LARGE_BYTES = 4 << 20
+_REST_SECONDS = 20e-6
 
 Result = TypeVar("Result")
 
@@ -102,6 +103,20 @@ def paced(items: Iterable[Result], every: int = 1024) -> Iterator[Result]:
                 pause()
 
     return itertools.chain.from_iterable(steps())
+
+
+def politely(items: Iterable[Result]) -> Iterator[Result]:
+    """The items of a long loop on a worker's thread, which rests now and then so that the owning thread can run.
+
+    Python hands its lock to a waiting thread only after a stretch in which nobody let go of it. A loop of small
+    NumPy calls lets go all the time and takes it straight back, so it can starve the others for its whole length.
+    """
+    rested = time.monotonic()
+    for item in items:
+        yield item
+        if time.monotonic() > rested + STEP_SECONDS / 2:
+            time.sleep(_REST_SECONDS)
+            rested = time.monotonic()
 
 
 def aside(size: float, work: Callable[[], Result]) -> Result:

@@ -11,6 +11,7 @@ from conjugated_client.errors import Refused, brief
 from ..budget import claim
 from ..models import AnyModel
 from ..models.compiled import Codes
+from ..pacing import politely
 from ..streams.kinds import Sample
 from ..streams.names import NameIndex
 from ..streams.parcels import Parcel, extract
@@ -37,7 +38,7 @@ class Arms(NamedTuple):
 
     @property
     def numbers(self) -> int:
-        return sum(parcel.rows.size for parcel, _ in self.parcels)
+        return sum(parcel.rows.size + parcel.declared_labels for parcel, _ in self.parcels)
 
     def names(self) -> list[str]:
         return self.ordered(by_name=False)[0].tolist()
@@ -59,7 +60,9 @@ class Arms(NamedTuple):
             parcels=[(parcel.only(at > 0), at[at > 0].astype(np.intp) - 1) for parcel, at in found if at.any()]
         )
 
-    def samples(self, asked: Collection[str] = (), shown: Collection[str] | None = None) -> list[tuple[int, Sample]]:
+    def samples(
+        self, asked: Collection[str] = (), shown: Collection[str] | None = None
+    ) -> Iterator[tuple[int, Sample]]:
         """Each stream with its position, over the union of all their labels and those `asked` about.
 
         With `shown`, a stream gets only those of the others' labels by name, and the rest as a number. The work
@@ -74,12 +77,11 @@ class Arms(NamedTuple):
         own_labels = [set(sample.data.labels) if sample.kind.model.labelled else None for _, sample in samples]
         union = set(asked).union(*filter(None, own_labels))
         named = union if shown is None else union.intersection(shown)
-        for index, own in enumerate(own_labels):
-            if own is not None:
-                position, sample = samples[index]
-                unseen = len(union) - len(own | named)
-                samples[index] = position, sample.with_labels(named)._replace(unseen_labels=unseen)
-        return samples
+        for (position, sample), own in politely(zip(samples, own_labels, strict=True)):
+            if own is None:
+                yield position, sample
+            else:
+                yield position, sample.with_labels(named)._replace(unseen_labels=len(union) - len(own | named))
 
     def scalars(self, parameter: str | None) -> Iterator[tuple[Positions, Any]]:
         """One parameter's distribution, for many streams at once where that can be. Leaves out improper ones."""

@@ -129,6 +129,7 @@ class Categorical(Model[Counts, Dirichlet]):
             settings.categories = list(labels)
         self._allowed = set(labels) if self.closed else None
         self.prior = self._prior_over(labels)
+        self.declared_labels = len(labels)
 
     def _prior_over(self, labels: list[str]) -> Dirichlet:
         return Dirichlet(labels, np.array([self._alphas.get(label, self._other_alpha) for label in labels]))

@@ -63,6 +63,8 @@ class Model(ABC, Generic[Data, Posterior]):
     statistic: Statistic
     prior: Posterior
 
+    declared_labels = 0  # How many labels its settings name, whether or not they have been seen.
+
     def __init__(self, settings: Settings) -> None:
         """Subclasses check the prior and their options, and write them back in one canonical form."""
         self.settings = settings

@@ -11,7 +11,7 @@ from ..budget import claim
 from ..models.coding import distinct, groups, sequence
 from ..models.compiled import Codes, Mask, Rows
 from ..models.statistic import COUNT
-from ..pacing import aside
+from ..pacing import aside, politely
 from .kinds import Kind, Sample
 from .memory import TIME, Window, newest_by_code
 from .store import STREAM_BYTES, Streams
@@ -40,9 +40,15 @@ class Parcel:
         return sequence(len(self.rows)) if self.pane_series is None else self.pane_series
 
     @property
+    def declared_labels(self) -> int:
+        """Those that the streams' settings name. Each has a place in an answer, even without a row."""
+        return self.names.size * self.kind.model.declared_labels
+
+    @property
     def answer_bytes(self) -> int:
         """About what all the figures of these streams take as objects, and in a reply."""
-        return self.owners.size * (1500 + 300 * self.kind.memory.cell_width) + 8 * int(self.labels.starts[-1])
+        series = max(self.owners.size, self.declared_labels)
+        return series * (1500 + 300 * self.kind.memory.cell_width) + 8 * int(self.labels.starts[-1])
 
     def cells_at(self, at: float | None, now: float) -> Rows:
         """A cell for each series."""
@@ -54,7 +60,7 @@ class Parcel:
         """One for each stream."""
         cells, labels = self.cells_at(at, now), self.labels.tolist()
         starts = np.searchsorted(self.owners, np.arange(self.names.size + 1)).tolist()
-        for start, end in itertools.pairwise(starts):
+        for start, end in politely(itertools.pairwise(starts)):
             yield self.kind.sample(cells[start:end], labels[start:end])
 
     def current(self, now: float) -> NDArray[np.intp]:

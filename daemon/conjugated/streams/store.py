@@ -128,10 +128,13 @@ class Streams:
                 yield self.tables[number], streams[positions]
 
     def size(self, stream: int) -> int:
-        """How many numbers a stream's statistics hold, once a window's panes are merged."""
+        """How many numbers a stream's answers rest on, once a window's panes are merged."""
         table = self.table(stream)
         width = table.kind.memory.cell_width
-        return width * int(table.series_counts(self.slot_of[stream : stream + 1])[0]) if table.by_label else width
+        if not table.by_label:
+            return width
+        seen = int(table.series_counts(self.slot_of[stream : stream + 1])[0])
+        return width * max(seen, self.kind(stream).model.declared_labels)
 
     def sample(self, stream: int, at: float | None, now: float, prior: dict[str, Any] | None = None) -> Sample:
         """One stream's statistics, which may be a view of its table."""
