@@ -15,7 +15,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from conjugated_client import Client, Refused, messages
+from conjugated_client import Client, Refused
+from conjugated_client.protocol import messages
 
 from . import servers
 from .measure import Row, benchmark, check, generator, stream_codes, stream_names

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from conjugated_client.messages import Browse
+from conjugated_client.protocol.messages import Browse
 
 from . import servers
 from .measure import Row, benchmark, generator, median_microseconds, stream_names

@@ -18,7 +18,7 @@ def embedded(
     Without `data`, a folder to keep them in, the streams end with the block. Of the settings file
     `config`, the rules, limits and `sync` apply.
     """
-    from .server.embedding import run_embedded  # The engine is slow to import.
+    from .embedding import run_embedded  # The engine is slow to import.
 
     with run_embedded(data, config, client_options) as client:
         yield client

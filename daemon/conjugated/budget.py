@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from conjugated_client.errors import OverLimit, Unavailable
+from conjugated_client.protocol.errors import OverLimit, Unavailable
 
 MEGABYTE = 1 << 20
 MACHINE_SHARE = 0.5  # Other programs run there too.

@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 import platformdirs
 
-from conjugated_client.errors import ConjugatedError
-from conjugated_client.messages import Level
+from conjugated_client.protocol.errors import ConjugatedError
+from conjugated_client.protocol.messages import Level
 
 from .monitoring.rules import AlertRule, ChangeRule
-from .streams.kinds import Kind
 from .streams.patterns import Glob
 from .streams.rules import Policy, Rule
+from .streams.specs import Kind
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 30)]
 

@@ -15,8 +15,8 @@ from pytest import approx
 from conjugated.cli import main
 from conjugated_client import Client
 from conjugated_client.calls import giving
-from conjugated_client.messages import FINISHED, BeginImport, Flush, ObserveMany
 from conjugated_client.outbox import Entry
+from conjugated_client.protocol.messages import FINISHED, BeginImport, Flush, ObserveMany
 from tests.harness import COMMAND, counts, patched
 
 HEADER = "time,sensor,reading\n"
@@ -249,7 +249,7 @@ def dying_after(batches):
     """The command, which dies without a word once the daemon has so many of its batches."""
     return patched(
         "import itertools, os\n"
-        "from conjugated.cli.importing.sending import Feed\n"
+        "from conjugated.importing.sending import Feed\n"
         "send, count = Feed.send, itertools.count(1)\n"
         "def send_and_die(self, *arguments, **options):\n"
         "    sent = send(self, *arguments, **options)\n"

@@ -59,7 +59,7 @@ def flavour(request, monkeypatch):
         pytest.skip("runs with --soak")
     if request.param == "asyncio":
         monkeypatch.setattr("tests.harness.Client", Awaiting)
-        monkeypatch.setattr("conjugated.server.embedding.Client", Awaiting)
+        monkeypatch.setattr("conjugated.embedding.Client", Awaiting)
     return request.param
 
 

@@ -8,9 +8,9 @@ import pytest
 from pytest import approx
 from scipy import stats
 
-from conjugated.models.compiled import ABSENT
-from conjugated.models.moments import Moments
+from conjugated.compiled.kernels import ABSENT
 from conjugated.models.normal import NormalModel
+from conjugated.statistics.moments import Moments
 from conjugated_client import Refused
 
 

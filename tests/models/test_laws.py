@@ -7,12 +7,12 @@ from scipy import optimize
 
 from conjugated.inference.estimates import estimate
 from conjugated.models import MODELS
-from conjugated.models.model import Given
+from conjugated.models.base import Given
 from conjugated.streams.batch import read_batch
 from conjugated.streams.ingest import ingest
 from conjugated.streams.rules import Policy, Rule
 from conjugated.streams.store import Streams
-from conjugated_client.messages import ObserveMany
+from conjugated_client.protocol.messages import ObserveMany
 from tests.models.cases import CASES
 
 NOW = 1e9

@@ -10,7 +10,7 @@ from conjugated.streams.ingest import ingest
 from conjugated.streams.journaling import forget_changes
 from conjugated.streams.rules import Policy
 from conjugated.streams.store import Streams
-from conjugated_client.messages import ObserveMany
+from conjugated_client.protocol.messages import ObserveMany
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

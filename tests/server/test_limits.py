@@ -6,7 +6,8 @@ import pytest
 import zmq
 
 from benchmarks.servers import Server
-from conjugated_client import Client, OverLimit, Refused, limits
+from conjugated_client import Client, OverLimit, Refused
+from conjugated_client.protocol import limits
 from tests.harness import counts, wait_until
 
 

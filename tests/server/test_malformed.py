@@ -15,8 +15,8 @@ from conjugated.service.engine import OPERATIONS, Engine, Right
 from conjugated.service.local import LocalService
 from conjugated.storage.state import State
 from conjugated.streams.packed import pack
-from conjugated.streams.parcels import extract
-from conjugated_client import limits
+from conjugated.streams.stream_batches import extract
+from conjugated_client.protocol import limits
 from tests.harness import counts, wait_until
 from tests.storage.every_kind import INPUTS, NOW, feed
 

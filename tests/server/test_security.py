@@ -7,7 +7,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from conjugated.config import SettingsError, load
 from conjugated_client import Forbidden
-from conjugated_client.keys import read_key_pair, read_public_key
+from conjugated_client.protocol.keys import read_key_pair, read_public_key
 from tests.harness import Collected, conjugated, counts, wait_until
 
 SECURE = '[security]\nkey = "server.key"\nclients = "clients.toml"'

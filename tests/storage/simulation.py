@@ -8,15 +8,15 @@ from unittest import mock
 import pytest
 
 from conjugated.config import Config, Limits
-from conjugated.models.moments import RunningMoments
 from conjugated.service.engine import Engine, Right
 from conjugated.service.local import LocalService
+from conjugated.statistics.moments import RunningMoments
 from conjugated.storage.state import State
 from conjugated_client.batches import Columns
-from conjugated_client.errors import Uncertain
-from conjugated_client.messages import Reset
 from conjugated_client.outbox import Entry, Outbox
-from conjugated_client.wire import decode_reply
+from conjugated_client.protocol.encoding import decode_reply
+from conjugated_client.protocol.errors import Uncertain
+from conjugated_client.protocol.messages import Reset
 
 
 @dataclass

@@ -16,17 +16,17 @@ from pytest import approx
 import conjugated
 from conjugated.service import local
 from conjugated.storage import state
-from conjugated.streams.kinds import Kind
 from conjugated.streams.packed import pack
+from conjugated.streams.specs import Kind
 from conjugated.streams.summaries import parcel_of
 from conjugated_client import ConjugatedError, Refused, UnknownStream
-from conjugated_client.messages import Load, Observe, Settings
+from conjugated_client.protocol.messages import Load, Observe, Settings
 from tests.harness import counts, patched, wait_until
 
 # Folds half of any batch that holds 666, and then fails. The file `faults` says how many times it still does.
 HALF_A_BATCH = """
 import os, pathlib
-from conjugated.models.moments import RunningMoments
+from conjugated.statistics.moments import RunningMoments
 fold, faults = RunningMoments.fold, pathlib.Path({faults!r})
 def failing(self, cells, targets, codes, values, sizes, weights):
     if 666 in values and int(faults.read_text()):

@@ -3,8 +3,18 @@
 from typing import TYPE_CHECKING, Any
 
 from .client import Client
-from .errors import BadRequest, ConjugatedError, Forbidden, OverLimit, Refused, Unavailable, Uncertain, UnknownStream
-from .results import Alert, Chains, Comparison, Estimate, Expectation, Pooled, Posterior, Prediction
+from .protocol.errors import (
+    BadRequest,
+    ConjugatedError,
+    Forbidden,
+    OverLimit,
+    Refused,
+    Unavailable,
+    Uncertain,
+    UnknownStream,
+)
+from .protocol.updates import Alert
+from .results import Chains, Comparison, Estimate, Expectation, Pooled, Posterior, Prediction
 
 if TYPE_CHECKING:
     from .async_client import AsyncClient

@@ -10,14 +10,15 @@ from zmq import zmq_poll
 
 from .calls import Result
 from .client import DEFAULT_BUFFER, Client
-from .errors import Refused
 from .jobs import Job, Readable, Steps
-from .keys import KeyFile
 from .link import Endpoints
-from .messages import Request
 from .operations import Moment, Names, Operations, listed
+from .protocol.errors import Refused
+from .protocol.keys import KeyFile
+from .protocol.messages import Request
+from .protocol.updates import Alert
 from .questions import Questions
-from .results import Alert, Estimate
+from .results import Estimate
 from .sender import Sender
 from .subscriptions import AlertFollower, Ask, EstimateFollower, Following
 from .waiting import seconds_left

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import limits
 from .buffers import copy_of
 from .columns import SCALARS, as_column, as_floats, categories, is_column, owned, typed
-from .errors import Refused, refusal
 from .jobs import Job
-from .messages import ObserveMany
 from .native import clock
 from .outbox import Entry
-from .wire import Joined, seconds
+from .protocol.encoding import Joined, join, seconds
+from .protocol.errors import Refused, refusal
+from .protocol.messages import ObserveMany
 
 # A daemon answers queries between batches, so each is a millisecond or two of its work.
 ARRAY_VALUES = 1 << 19
@@ -36,22 +35,6 @@ class Detailed(NamedTuple):
     trials: Any
     exposure: Any
     features: Any
-
-
-class Mended(Joined):
-    """Some of its names are not the caller's."""
-
-
-def join(names: list[Any]) -> Joined:
-    """An invalid name becomes the empty one, which the daemon refuses for its own observations alone."""
-    try:
-        joined = Joined.of(names)
-        ends = len(joined) - np.count_nonzero(np.frombuffer(joined, np.uint8))
-        if ends == len(names) and len(joined) <= len(names) * (limits.NAME_BYTES + 1):
-            return joined
-    except (TypeError, UnicodeEncodeError):
-        pass
-    return Mended.of([name if limits.is_name(name) else "" for name in names])
 
 
 @dataclass

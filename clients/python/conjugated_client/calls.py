@@ -6,7 +6,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 
 import msgspec
 
-from .messages import Request
+from .protocol.messages import Request
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -12,15 +12,16 @@ import msgspec
 from .batches import Detailed, as_pending, from_arguments
 from .calls import Result
 from .columns import SCALARS, frozen
-from .errors import Refused, refusal
 from .jobs import Readable, Steps
-from .keys import KeyFile
 from .link import Endpoints, Target
-from .messages import Request
 from .native import clock
 from .operations import Moment, Names, Operations, listed
+from .protocol.errors import Refused, refusal
+from .protocol.keys import KeyFile
+from .protocol.messages import Request
+from .protocol.updates import Alert
 from .questions import Questions
-from .results import Alert, Estimate
+from .results import Estimate
 from .sender import Sender
 from .subscriptions import AlertFollower, Ask, EstimateFollower, Following
 from .waiting import run_steps, wait_readable

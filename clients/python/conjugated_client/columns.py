@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .buffers import copy_of
-from .errors import Refused, brief
-from .wire import encode, seconds
+from .protocol.encoding import encode, seconds
+from .protocol.errors import Refused, brief
 
 # Values of these types can wait in a buffer as they are.
 SCALARS = frozenset({float, int, bool, str, np.float64})

@@ -11,11 +11,11 @@ import weakref
 import msgspec
 import zmq
 
-from .errors import BadRequest
 from .jobs import Readable, Steps
 from .link import RETRY_SECONDS, Link, Target
 from .native import clock
-from .wire import Reply, decode_reply
+from .protocol.encoding import Reply, decode_reply
+from .protocol.errors import BadRequest
 
 # Waking a core that fell asleep would be a quarter of the round trip to a daemon on this machine.
 BUSY_POLL_SECONDS = 150e-6

@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from .jobs import Job
-from .waker import Waker
+from .protocol.sockets import Waker
 
 NO_CREDITS: Iterator[bool] = iter(())
 

@@ -13,16 +13,16 @@ from typing import Any
 from . import buffers, jobs
 from .batches import NAMES, Columns, from_pending
 from .direct import DirectLinks
-from .errors import ConjugatedError, Forbidden, Refused, Unavailable
 from .inbox import Inbox
 from .jobs import Job, Outcome
 from .link import RETRY_SECONDS, Target
 from .losses import Losses
 from .native import clock, sleep
 from .outbox import Entry, Outbox
+from .protocol.errors import ConjugatedError, Forbidden, Refused, Unavailable
+from .protocol.sockets import Waker
 from .reads import Reads
 from .transport import Transport
-from .waker import Waker
 
 LINGER_SECONDS = 0.005
 # An idle thread still looks at the inbox this often, in case a caller was interrupted before it could wake it.

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import zmq
 
-from .errors import Refused
 from .outbox import Entry
+from .protocol.errors import Refused
 
 Result = TypeVar("Result")
 

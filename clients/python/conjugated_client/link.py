@@ -12,9 +12,10 @@ import zmq
 import zmq.backend
 
 from .buffers import frame_of
-from .errors import BadRequest, Forbidden
-from .keys import KeyFile, read_key_pair, read_public_key
-from .wire import Frames
+from .protocol.encoding import Frames
+from .protocol.errors import BadRequest, Forbidden
+from .protocol.keys import KeyFile, read_key_pair, read_public_key
+from .protocol.sockets import send_frame
 
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:7410"
 RETRY_SECONDS = 0.05
@@ -26,8 +27,6 @@ _MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
 _POLLIN = int(zmq.POLLIN)
 _MOST_SOCKETS = 8192  # Each link takes three, and ZeroMQ's default is 1,023.
 _GREETING_BYTES = 32
-# pyzmq's compiled method, without the Python around it.
-send_frame: Any = zmq.backend.Socket.send
 
 
 # The client's own ZeroMQ context, so that it and its host cannot use up or terminate each other's.

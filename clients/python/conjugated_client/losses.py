@@ -13,10 +13,10 @@ from typing import Any
 
 import msgspec
 
-from .errors import ConjugatedError, Refused, refusal
 from .native import Worker, clock
 from .outbox import Entry
-from .wire import Receipt, Refusals
+from .protocol.encoding import Receipt, Refusals
+from .protocol.errors import ConjugatedError, Refused, refusal
 
 log = logging.getLogger("conjugated_client")
 LOG_SECONDS = 10.0

@@ -6,12 +6,13 @@ from typing import Any
 
 from msgspec import UNSET, UnsetType
 
-from . import messages
 from .batches import from_arguments
 from .calls import Call, giving, operation
-from .results import Alert, Estimate, Figures, Posterior
+from .protocol import messages
+from .protocol.encoding import seconds
+from .protocol.updates import Alert
+from .results import Estimate, Figures, Posterior
 from .subscriptions import alert_state
-from .wire import seconds
 
 Names = str | Iterable[str]
 Moment = float | datetime

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from . import limits
-from .errors import ConjugatedError, Forbidden, OverLimit, Unavailable, Uncertain, UnknownProducer
-from .messages import Change, ObserveMany, Register
 from .native import clock
-from .wire import Frames, Reply, detach, encode, encode_header
+from .protocol import limits
+from .protocol.encoding import Frames, Reply, detach, encode, encode_header
+from .protocol.errors import ConjugatedError, Forbidden, OverLimit, Unavailable, Uncertain, UnknownProducer
+from .protocol.messages import Change, ObserveMany, Register
 
 WINDOW_NUMBERS = limits.UNACKNOWLEDGED_NUMBERS // 4
 WINDOW_BYTES = 24 << 20

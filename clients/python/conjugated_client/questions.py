@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
-from . import messages
 from .calls import Call, giving, operation
 from .operations import Moment, Names, Prior, as_prior, listed, number
+from .protocol import messages
+from .protocol.encoding import seconds
 from .results import Chains, Comparison, Draws, Expectation, Pooled, Prediction, read_draws
-from .wire import seconds
 
 Best = Literal["max", "min"]
 Priors = Mapping[str, Mapping[str, Any]]

@@ -4,10 +4,10 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-from . import messages
-from .errors import Unavailable
 from .jobs import Read
-from .wire import Frames, Reply
+from .protocol import messages
+from .protocol.encoding import Frames, Reply
+from .protocol.errors import Unavailable
 
 # A daemon works on 24 slow reads at once, and any read of a large stream can be slow, so these add up to fewer.
 # Each kind has its own lane, so that a queue of slow reads does not hold up the quick ones.

@@ -9,7 +9,7 @@ from msgspec import Raw, Struct, msgpack
 from numpy.typing import NDArray
 
 from .display import Layout, Shown, remarks, show
-from .errors import Refused
+from .protocol.errors import Refused
 
 Figures = dict[str, Any]
 
@@ -219,15 +219,3 @@ class Pooled(Shown):
 
     def __repr__(self) -> str:
         return f"Pooled(model={self.model!r}, prior={self.prior}, on_boundary={self.on_boundary}, notes={self.notes})"
-
-
-class Alert(Struct, frozen=True):
-    """An event: `state` is "firing", "cleared" or "changed". Their numbers rise, also across restarts."""
-
-    number: int
-    time: float
-    name: str
-    stream: str
-    state: str
-    value: float | None
-    message: str

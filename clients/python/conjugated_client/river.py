@@ -7,7 +7,7 @@ from typing import Any
 from river import bandit, base, proba
 
 from .client import Client
-from .errors import Refused, UnknownStream
+from .protocol.errors import Refused, UnknownStream
 
 
 class ThompsonSampling(bandit.base.Policy):  # type: ignore[misc]

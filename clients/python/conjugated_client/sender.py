@@ -16,18 +16,18 @@ import msgspec
 from . import jobs, lifecycle, native
 from .batches import NAMES, Columns
 from .direct import DirectLinks
-from .errors import ConjugatedError, Refused, Unavailable
 from .inbox import Inbox
 from .io_loop import IoLoop
 from .jobs import Job, Outcome, Steps
 from .link import Target
 from .losses import Losses, log
-from .messages import Change, Request
 from .native import Worker, clock
 from .outbox import Entry
+from .protocol.encoding import Reply, encode_header
+from .protocol.errors import ConjugatedError, Refused, Unavailable
+from .protocol.messages import Change, Request
 from .reads import is_slow
 from .waiting import run_steps
-from .wire import Reply, encode_header
 
 # A busy caller lets the I/O thread have the interpreter only every 5 ms, so at this backlog it stands aside.
 _BACKLOG = 4 * NAMES

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import msgspec
 import zmq
 
-from . import messages
 from .calls import giving
-from .errors import Forbidden, Unavailable, from_wire
 from .jobs import Readable
 from .link import Link, Target
-from .results import Alert, Estimate
-from .wire import Failure
+from .protocol import messages
+from .protocol.encoding import Failure
+from .protocol.errors import Forbidden, Unavailable, from_wire
+from .protocol.updates import ALERTS_ONLY, Alert
+from .results import Estimate
 
-ALERTS_ONLY = b"\0"  # A prefix that starts so gets no estimates.
 SILENCE_SECONDS = 5.0
 _WAIT_SECONDS = 0.1
 _PAGE = 500

@@ -7,14 +7,14 @@ import msgspec
 import zmq
 
 from .direct import DirectLinks
-from .errors import BadRequest
 from .link import RETRY_SECONDS, Backoff, Link, Target
-from .messages import Unregister
 from .native import clock
 from .outbox import Entry, Outbox
+from .protocol.encoding import decode_reply, encode_header
+from .protocol.errors import BadRequest
+from .protocol.messages import Unregister
+from .protocol.sockets import Waker
 from .reads import Reads
-from .waker import Waker
-from .wire import decode_reply, encode_header
 
 _REJECTED_RETRY_SECONDS = 0.5
 _TROUBLED_SECONDS = 3.0

@@ -6,8 +6,7 @@ import click
 
 from conjugated_client import ConjugatedError
 
-from . import backups, demo, operating, questions, serve, streams, watching
-from .importing import command as importing
+from . import backups, demo, importing, operating, questions, serve, streams, watching
 
 EXIT_CODES = {"unavailable": 3, "unknown_stream": 4, "forbidden": 5}
 

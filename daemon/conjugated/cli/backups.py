@@ -9,8 +9,8 @@ import click
 import msgspec
 
 from conjugated_client import Client, Refused
-from conjugated_client.errors import brief
-from conjugated_client.messages import Backup, Configured, Load
+from conjugated_client.protocol.errors import brief
+from conjugated_client.protocol.messages import Backup, Configured, Load
 
 from .common import with_client
 
@@ -32,7 +32,7 @@ def _fetch(client: Client) -> Iterator[bytes]:
 
 def _contents(state: "State", pattern: str) -> "Contents":
     from ..storage.portable import Contents
-    from ..streams.parcels import each_parcel
+    from ..streams.stream_batches import each_parcel
 
     parcels = (parcel for parcel, _ in each_parcel(state.streams, state.streams.select(pattern)))
     return Contents(parcels, [Configured(override.pattern, override.changes) for override in state.streams.overrides])

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from conjugated_client.messages import Reset
+from conjugated_client.protocol.messages import Reset
 
 from ..budget import Budget
 from ..config import Config

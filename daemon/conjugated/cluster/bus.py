@@ -12,7 +12,7 @@ from typing import Any
 import nats.errors
 from nats.aio.client import Client
 
-from conjugated_client.errors import Unavailable
+from conjugated_client.protocol.errors import Unavailable
 
 from ..config import Config, SettingsError
 from ..logs import Tally, log

@@ -11,7 +11,7 @@ from collections import Counter
 
 import msgspec
 
-from conjugated_client.errors import Unavailable
+from conjugated_client.protocol.errors import Unavailable
 
 from ..logs import log
 from ..service.changes import cause_of

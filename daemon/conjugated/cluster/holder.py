@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from conjugated_client.errors import ConjugatedError, Unavailable
+from conjugated_client.protocol.errors import ConjugatedError, Unavailable
 
 from ..budget import Budget
 from ..config import Config

@@ -6,7 +6,7 @@ import struct
 import msgspec
 from nats.js import api, errors
 
-from conjugated_client.errors import Unavailable
+from conjugated_client.protocol.errors import Unavailable
 
 from ..config import Cluster, SettingsError
 from .bus import Bus, chunks

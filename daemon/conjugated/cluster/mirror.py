@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from conjugated_client.results import Alert
+from conjugated_client.protocol.updates import Alert
 
 from ..logs import log
 from ..pacing import uninterrupted

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import nats
 
-from conjugated_client.errors import Unavailable
+from conjugated_client.protocol.errors import Unavailable
 
 from ..budget import Budget
 from ..config import Config

@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from conjugated_client import messages
-from conjugated_client.messages import Pattern, Request
-from conjugated_client.wire import Reply, decode_reply
+from conjugated_client.protocol import messages
+from conjugated_client.protocol.encoding import Reply, decode_reply
+from conjugated_client.protocol.messages import Pattern, Request
 
 from ..budget import claim
-from ..models.coding import groups
+from ..compiled.codes import groups
 from ..service.engine import OPERATIONS, Backups, Engine, Later
 from ..service.housekeeping import LISTING_SECONDS, forget_backups
 from ..service.operations.monitoring import search_pattern

@@ -4,7 +4,7 @@ import math
 
 from msgspec import Struct
 
-from conjugated_client.messages import Configured, Pattern
+from conjugated_client.protocol.messages import Configured, Pattern
 
 from ..monitoring.alerts import Verdict
 from ..streams.rules import Policy

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from conjugated_client.errors import ConjugatedError, Refused
-from conjugated_client.messages import Change, Configured
-from conjugated_client.results import Alert
-from conjugated_client.wire import Receipt
+from conjugated_client.protocol.encoding import Receipt
+from conjugated_client.protocol.errors import ConjugatedError, Refused
+from conjugated_client.protocol.messages import Change, Configured
+from conjugated_client.protocol.updates import Alert
 
 from ..budget import Budget
 from ..config import Config, History
@@ -27,8 +27,8 @@ from ..streams.clock import follow_clock
 from ..streams.columns import grown
 from ..streams.installing import absorb, growth
 from ..streams.packed import pack, unpack_trusted
-from ..streams.parcels import extract
 from ..streams.store import News
+from ..streams.stream_batches import extract
 from .bus import assemble
 from .records import (
     Absorb,

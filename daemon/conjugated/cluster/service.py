@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from conjugated_client import messages
-from conjugated_client.errors import Unavailable
-from conjugated_client.messages import Change
-from conjugated_client.wire import Receipt
+from conjugated_client.protocol import messages
+from conjugated_client.protocol.encoding import Receipt
+from conjugated_client.protocol.errors import Unavailable
+from conjugated_client.protocol.messages import Change
 
 from ..budget import Reservation
 from ..service.base import Job, Service

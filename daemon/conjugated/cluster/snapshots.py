@@ -11,7 +11,7 @@ import secrets
 
 from nats.js import errors
 
-from conjugated_client.errors import Unavailable
+from conjugated_client.protocol.errors import Unavailable
 
 from ..config import Cluster
 from .bus import CHUNK_BYTES, Bus

@@ -7,17 +7,17 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from conjugated_client.messages import Change, ObserveMany
-from conjugated_client.wire import detach
+from conjugated_client.protocol.encoding import detach
+from conjugated_client.protocol.messages import Change, ObserveMany
 
-from ..models.coding import compress, groups
-from ..models.observations import Observations
+from ..compiled.codes import compress, groups
+from ..observations.columns import Observations
 from ..streams.ingest import ingest
-from ..streams.kinds import Kind
 from ..streams.packed import pack
-from ..streams.parcels import extract
 from ..streams.rules import Policy
+from ..streams.specs import Kind
 from ..streams.store import News, Streams
+from ..streams.stream_batches import extract
 from ..streams.texts import Texts
 from .records import Absorb, Apply
 

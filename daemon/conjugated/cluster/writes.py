@@ -9,19 +9,19 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from conjugated_client import messages
-from conjugated_client.errors import BadRequest, Interrupted, Uncertain, UnknownProducer
-from conjugated_client.messages import Change, Pattern
-from conjugated_client.wire import Receipt, Refusals, decode_reply
+from conjugated_client.protocol import messages
+from conjugated_client.protocol.encoding import Receipt, Refusals, decode_reply
+from conjugated_client.protocol.errors import BadRequest, Interrupted, Uncertain, UnknownProducer
+from conjugated_client.protocol.messages import Change, Pattern
 
-from ..models.coding import groups
+from ..compiled.codes import groups
 from ..service.engine import OPERATIONS
 from ..streams.batch import read_batch
 from ..streams.journaling import forget_changes
-from ..streams.kinds import Kind
 from ..streams.packed import pack, unpack
 from ..streams.patterns import Glob
 from ..streams.records import Override
+from ..streams.specs import Kind
 from ..streams.texts import Texts
 from .node import TRANSIENT
 from .reads import Reads, all_of, result_of

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from conjugated_client.errors import Refused, brief
+from conjugated_client.protocol.errors import Refused, brief
 
 from ..budget import claim
+from ..compiled.kernels import Codes
 from ..models import AnyModel
-from ..models.compiled import Codes
 from ..pacing import politely
-from ..streams.kinds import Sample
 from ..streams.names import NameIndex
-from ..streams.parcels import Parcel, extract
+from ..streams.specs import Sample
 from ..streams.store import Streams
+from ..streams.stream_batches import Parcel, extract
 from ..streams.texts import Texts
 
 Positions = NDArray[np.intp]

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import legendre, polynomial
 
-from conjugated_client.errors import Refused
+from conjugated_client.protocol.errors import Refused
 
-from ..models.compiled import Cells, Floats, Offsets, OffsetsOut, Rows, inlined, kernel
-from ..models.distributions import Beta, Gamma, InverseGamma, LogStudentT, Normal, StudentT
+from ..compiled.kernels import Cells, Floats, Offsets, OffsetsOut, Rows, inlined, kernel
+from ..distributions.scalar import Beta, Gamma, InverseGamma, LogStudentT, Normal, StudentT
 from ..models.lognormal import LognormalMean
 
 IDENTITY, EXP, EXPIT = range(3)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from conjugated_client.errors import Refused, brief
+from conjugated_client.protocol.errors import Refused, brief
 
-from ..models.distributions import InverseGamma, StudentT
-from ..models.figures import IMPROPER, INFINITE_MEAN, Undefined
+from ..distributions.scalar import InverseGamma, StudentT
+from ..distributions.undefined import IMPROPER, INFINITE_MEAN, Undefined
 from ..streams.texts import Texts
 from .arms import Arms
 from .curves import IDENTITY, SHAPE, describe, tabulate

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .arms import Arms, scalar
-from .headlines import leading, listed
+from .summary_rows import leading, listed
 
 _POINTS = 200
 

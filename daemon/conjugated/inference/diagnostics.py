@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri
 
-from ..models.compiled import Rows
+from ..compiled.kernels import Rows
 
 
 def _normal_scores(chains: Rows) -> Rows:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..distributions.undefined import Figures, Undefined
 from ..models import AnyModel
-from ..models.figures import Figures, Undefined
-from ..streams.kinds import Sample
+from ..streams.specs import Sample
 
 OUT_OF_RANGE = "the figure is beyond the range of a double"
 

@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from conjugated_client import messages
-from conjugated_client.errors import OverLimit, Refused
+from conjugated_client.protocol import messages
+from conjugated_client.protocol.errors import OverLimit, Refused
 
 from ..budget import claim
+from ..compiled.kernels import Cells, Floats, FloatsOut, Rows, kernel
+from ..distributions.undefined import NO_DATA, Undefined
 from ..models.bernoulli import Outcomes
-from ..models.compiled import Cells, Floats, FloatsOut, Rows, kernel
-from ..models.figures import NO_DATA, Undefined
 from ..models.linear import COLLINEAR, Linear
-from ..models.moments import Moments
 from ..models.normal_known_variance import NormalKnownVariance
 from ..models.rates import Events
-from ..streams.kinds import Sample
+from ..statistics.moments import Moments
+from ..streams.specs import Sample
 from .diagnostics import effective_size, r_hat
 from .estimates import plain
 from .packing import pack_numbers

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Raw
 from numpy.typing import NDArray
 
-from ..models.compiled import Bytes, BytesOut, Offsets, copy_bytes, kernel
+from ..compiled.kernels import Bytes, BytesOut, Offsets, copy_bytes, kernel
 from ..streams.texts import Texts
 
 _ARRAY, _MAP, _TEXT, _FLOAT, _INTEGER, _NIL, _SHORT_ARRAY, _SHORT_TEXT = 0xDD, 0xDF, 0xDA, 0xCB, 0xD3, 0xC0, 0x90, 0xA0

@@ -6,15 +6,15 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from conjugated_client import messages
-from conjugated_client.errors import Refused, brief
+from conjugated_client.protocol import messages
+from conjugated_client.protocol.errors import Refused, brief
 
 from ..budget import claim
+from ..distributions.undefined import Undefined
 from ..models import AnyModel
-from ..models.figures import Undefined
-from ..models.model import Given
+from ..models.base import Given
 from ..streams.corrections import screen_all
-from ..streams.kinds import Kind, Sample
+from ..streams.specs import Kind, Sample
 from .arms import Arms, proper_posterior
 from .estimates import plain
 

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from conjugated_client.errors import Refused, brief
+from conjugated_client.protocol.errors import Refused, brief
 
-from ..models.compiled import Floats, kernel
-from ..models.model import Location, Params, Positive, parse
+from ..compiled.kernels import Floats, kernel
+from ..models.base import Location, Params, Positive, parse
 
 FREEDOM, LOCATION, SCALE, LOW, HIGH = range(5)  # A freedom of 0 stands for flat.
 _NEEDS = {

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.polynomial import legendre
 
-from ..models.compiled import Cells, Floats, FloatsOut, Offsets, Rows, inlined, kernel
+from ..compiled.kernels import Cells, Floats, FloatsOut, Offsets, Rows, inlined, kernel
 from .curves import CENTRE, EXP, IDENTITY, LEFT, RIGHT, SCALE, STEP, evaluate, find_panel, linked, quantile
 
 _NODES, _WEIGHTS = legendre.leggauss(10)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from conjugated_client.errors import OverLimit, Refused, brief
+from conjugated_client.protocol.errors import OverLimit, Refused, brief
 
 from ..budget import claim
-from ..models.figures import Undefined
-from ..streams.kinds import Sample
+from ..distributions.undefined import Undefined
+from ..streams.specs import Sample
 from ..streams.texts import Texts
 from .arms import Arms
 from .estimates import FIGURES, plain

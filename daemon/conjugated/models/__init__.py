@@ -5,7 +5,7 @@ import inspect
 import pkgutil
 from typing import Any
 
-from .model import Model
+from .base import Model
 
 AnyModel = Model[Any, Any]
 

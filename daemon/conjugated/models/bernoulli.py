@@ -6,15 +6,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaln, xlog1py, xlogy
 
-from conjugated_client.errors import OverLimit
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.errors import OverLimit
+from conjugated_client.protocol.messages import Settings
 
-from .compiled import Cells, Codes, Floats, Mask, Rows, kernel
-from .distributions import Beta, Tabulated
-from .figures import IMPROPER_PRIOR, NO_DATA, NO_UNIQUE_MODE, ON_BOUNDARY, Figures, Real, either, unless
-from .model import Given, Model, NonNegative, Params, Probability, parse
-from .observations import Encoded, Observations
-from .statistic import COUNT, WEIGHT, Field, Sums
+from ..compiled.kernels import Cells, Codes, Floats, Mask, Rows, kernel
+from ..distributions.scalar import Beta, Tabulated
+from ..distributions.undefined import (
+    IMPROPER_PRIOR,
+    NO_DATA,
+    NO_UNIQUE_MODE,
+    ON_BOUNDARY,
+    Figures,
+    Real,
+    either,
+    unless,
+)
+from ..observations.columns import Encoded, Observations
+from ..statistics.base import COUNT, WEIGHT, Field, Sums
+from .base import Given, Model, NonNegative, Params, Probability, parse
 
 SUCCESSES, FAILURES = 2, 3
 MOST_PREDICTED_TRIALS = 1_000_000

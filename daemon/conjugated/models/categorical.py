@@ -7,13 +7,13 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import betaln, gammaln, xlogy
 
-from conjugated_client.errors import Refused, brief
-from conjugated_client.limits import NAME_RULE, is_name
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.errors import Refused, brief
+from conjugated_client.protocol.limits import NAME_RULE, is_name
+from conjugated_client.protocol.messages import Settings
 
-from .compiled import Cells, Codes, Floats, kernel, prefetch
-from .distributions import Beta
-from .figures import (
+from ..compiled.kernels import Cells, Codes, Floats, kernel, prefetch
+from ..distributions.scalar import Beta
+from ..distributions.undefined import (
     IMPROPER,
     IMPROPER_PRIOR,
     NO_DATA,
@@ -25,10 +25,10 @@ from .figures import (
     all_unless,
     unless,
 )
-from .labels import encode_labels
-from .model import Given, Model, NonNegative, Params, Probability, parse
-from .observations import Encoded, Observations
-from .statistic import COUNT, WEIGHT, Sums
+from ..observations.columns import Encoded, Observations
+from ..observations.labels import encode_labels
+from ..statistics.base import COUNT, WEIGHT, Sums
+from .base import Given, Model, NonNegative, Params, Probability, parse
 
 ONE_LABEL = "only one label is known so far"
 OPEN_SET = "the set of labels is open: the answers are conditional on the labels seen so far"

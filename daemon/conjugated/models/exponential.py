@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .compiled import Floats
-from .distributions import Gamma, Scalar
-from .figures import INFINITE_MEAN, Real, unless
-from .model import Given
-from .moments import Moments, RunningMoments
-from .observations import Encoded, Observations
+from ..compiled.kernels import Floats
+from ..distributions.scalar import Gamma, Scalar
+from ..distributions.undefined import INFINITE_MEAN, Real, unless
+from ..observations.columns import Encoded, Observations
+from ..statistics.moments import Moments, RunningMoments
+from .base import Given
 from .rates import Events, RateModel
 
 

@@ -10,15 +10,15 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import gammaln
 
-from conjugated_client.errors import Refused, brief
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.errors import Refused, brief
+from conjugated_client.protocol.messages import Settings
 
-from .compiled import Floats, Rows
-from .distributions import LOG_2PI, InverseGamma, Marginal, StudentT
-from .figures import IMPROPER, IMPROPER_PRIOR, NO_DATA, ON_BOUNDARY, Figures, Real, all_unless, unless
-from .model import Finite, Given, Location, Model, NonNegative, Params, parse
-from .observations import Encoded, Observations
-from .scatter import RunningScatter, Scatter, singular, triangular
+from ..compiled.kernels import Floats, Rows
+from ..distributions.scalar import LOG_2PI, InverseGamma, Marginal, StudentT
+from ..distributions.undefined import IMPROPER, IMPROPER_PRIOR, NO_DATA, ON_BOUNDARY, Figures, Real, all_unless, unless
+from ..observations.columns import Encoded, Observations
+from ..statistics.scatter import RunningScatter, Scatter, singular, triangular
+from .base import Finite, Given, Location, Model, NonNegative, Params, parse
 from .vectors import Design, Matrix, Vector, matrix_root, vector
 
 COLLINEAR = "the features are collinear, or there are too few observations to tell them apart"

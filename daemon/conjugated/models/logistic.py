@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from conjugated_client.errors import Refused
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.errors import Refused
+from conjugated_client.protocol.messages import Settings
 
-from .compiled import Cells, Codes, Floats, Rows, inlined, kernel
-from .distributions import Marginal, Normal, Tabulated
-from .figures import NO_DATA, Figures, Real, all_unless
-from .model import Given, Model, Params
-from .observations import Encoded, Observations
-from .statistic import COUNT, WEIGHT, Field, Statistic
+from ..compiled.kernels import Cells, Codes, Floats, Rows, inlined, kernel
+from ..distributions.scalar import Marginal, Normal, Tabulated
+from ..distributions.undefined import NO_DATA, Figures, Real, all_unless
+from ..observations.columns import Encoded, Observations
+from ..statistics.base import COUNT, WEIGHT, Field, Statistic
+from .base import Given, Model, Params
 from .vectors import Design, Matrix, Vector, matrix_root, vector
 
 LOG_EVIDENCE, MEAN = 2, 3  # Then the square root, row by row.

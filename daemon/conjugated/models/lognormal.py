@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from .distributions import InverseGamma, LogStudentT, Marginal, Predictive
-from .figures import INFINITE_MEAN, NO_DATA, ON_BOUNDARY, Figures, Real, Undefined, unless
-from .model import Given, Location, Params, Positive, parse
-from .moments import Moments, RunningMoments
+from ..distributions.scalar import InverseGamma, LogStudentT, Marginal, Predictive
+from ..distributions.undefined import INFINITE_MEAN, NO_DATA, ON_BOUNDARY, Figures, Real, Undefined, unless
+from ..observations.columns import Encoded, Observations
+from ..statistics.moments import Moments, RunningMoments
+from .base import Given, Location, Params, Positive, parse
 from .normal import NormalInverseGamma, NormalModel
-from .observations import Encoded, Observations
 
 
 class Point(Params):

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import fdtrc, gammaln, multigammaln
 
-from conjugated_client.errors import Refused
-from conjugated_client.limits import DIMENSIONS, LARGEST_VALUE
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.errors import Refused
+from conjugated_client.protocol.limits import DIMENSIONS, LARGEST_VALUE
+from conjugated_client.protocol.messages import Settings
 
-from .compiled import Floats, Rows
-from .distributions import LOG_2PI, InverseGamma, Marginal, StudentT
-from .figures import (
+from ..compiled.kernels import Floats, Rows
+from ..distributions.scalar import LOG_2PI, InverseGamma, Marginal, StudentT
+from ..distributions.undefined import (
     IMPROPER_PRIOR,
     INFINITE_MEAN,
     NO_DATA,
@@ -25,9 +25,9 @@ from .figures import (
     blend,
     unless,
 )
-from .model import Finite, Given, Model, NonNegative, Params, parse
-from .observations import Encoded, Observations
-from .scatter import RunningScatter, Scatter, singular, triangular
+from ..observations.columns import Encoded, Observations
+from ..statistics.scatter import RunningScatter, Scatter, singular, triangular
+from .base import Finite, Given, Model, NonNegative, Params, parse
 from .vectors import Matrix, Vector, matrix_root, vector
 
 NO_CLOSED_FORM = "off the diagonal, a covariance's interval has no closed form: take it from sample"

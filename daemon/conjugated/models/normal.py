@@ -7,13 +7,23 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import gammaln
 
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.messages import Settings
 
-from .compiled import Floats
-from .distributions import LOG_2PI, InverseGamma, Marginal, Predictive, StudentT
-from .figures import IMPROPER_PRIOR, NO_DATA, ON_BOUNDARY, Figures, Real, all_unless, blend, either, unless
-from .model import Finite, Given, Location, Model, NonNegative, Params, Positive, parse
-from .moments import Moments, RunningMoments
+from ..compiled.kernels import Floats
+from ..distributions.scalar import LOG_2PI, InverseGamma, Marginal, Predictive, StudentT
+from ..distributions.undefined import (
+    IMPROPER_PRIOR,
+    NO_DATA,
+    ON_BOUNDARY,
+    Figures,
+    Real,
+    all_unless,
+    blend,
+    either,
+    unless,
+)
+from ..statistics.moments import Moments, RunningMoments
+from .base import Finite, Given, Location, Model, NonNegative, Params, Positive, parse
 
 
 class Prior(Params):

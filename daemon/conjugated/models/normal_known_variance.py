@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conjugated_client.errors import Refused
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.errors import Refused
+from conjugated_client.protocol.messages import Settings
 
-from .compiled import Floats
-from .distributions import LOG_2PI, Normal
-from .figures import IMPROPER, IMPROPER_PRIOR, NO_DATA, Figures, Real, blend, unless
-from .model import Given, Location, Model, Params, Positive, parse
-from .moments import Moments, RunningMoments
+from ..compiled.kernels import Floats
+from ..distributions.scalar import LOG_2PI, Normal
+from ..distributions.undefined import IMPROPER, IMPROPER_PRIOR, NO_DATA, Figures, Real, blend, unless
+from ..statistics.moments import Moments, RunningMoments
+from .base import Given, Location, Model, Params, Positive, parse
 
 
 class Prior(Params):

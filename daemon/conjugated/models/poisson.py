@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betainc, betaincc, betaln, gammaln, xlogy
 
-from conjugated_client.limits import LARGEST_VALUE
+from conjugated_client.protocol.limits import LARGEST_VALUE
 
-from .compiled import Cells, Codes, Floats, Mask, Rows, kernel
-from .distributions import Gamma, Scalar
-from .figures import Real
-from .model import Given
-from .observations import Encoded, Observations
+from ..compiled.kernels import Cells, Codes, Floats, Mask, Rows, kernel
+from ..distributions.scalar import Gamma, Scalar
+from ..distributions.undefined import Real
+from ..observations.columns import Encoded, Observations
+from ..statistics.base import COUNT, WEIGHT, Field, Sums
+from .base import Given
 from .rates import Events, RateModel
-from .statistic import COUNT, WEIGHT, Field, Sums
 
 EVENTS, EXPOSURE, LOG_BASE, SQUARES = range(2, 6)
 _LOG_FACTORIALS = gammaln(np.arange(1 << 14) + 1.0)

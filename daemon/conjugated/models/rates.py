@@ -5,11 +5,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.messages import Settings
 
-from .distributions import Gamma
-from .figures import IMPROPER_PRIOR, NO_DATA, ON_BOUNDARY, Figures, Real, unless
-from .model import Model, NonNegative, Params, parse
+from ..distributions.scalar import Gamma
+from ..distributions.undefined import IMPROPER_PRIOR, NO_DATA, ON_BOUNDARY, Figures, Real, unless
+from .base import Model, NonNegative, Params, parse
 
 NO_TIME = "every duration so far is zero"
 

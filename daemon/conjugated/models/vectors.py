@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client.errors import Refused, brief
-from conjugated_client.limits import DIMENSIONS, LARGEST_VALUE, is_name
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.errors import Refused, brief
+from conjugated_client.protocol.limits import DIMENSIONS, LARGEST_VALUE, is_name
+from conjugated_client.protocol.messages import Settings
 
+from ..compiled.kernels import Floats, Rows
+from ..observations.columns import Observations, is_vector
 from ..pacing import paced
-from .compiled import Floats, Rows
-from .model import Finite, Location, NonNegative
-from .observations import Observations, is_vector
-from .scatter import triangular
+from ..statistics.scatter import triangular
+from .base import Finite, Location, NonNegative
 
 # One number serves every item. For a matrix, one number or a list of them is its diagonal.
 Vector = Location | list[Location]

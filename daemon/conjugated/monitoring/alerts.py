@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from conjugated_client.errors import Refused
+from conjugated_client.protocol.errors import Refused
 
-from ..models.coding import distinct
-from ..models.compiled import Codes, Mask
-from ..models.statistic import WEIGHT
+from ..compiled.codes import distinct
+from ..compiled.kernels import Codes, Mask
 from ..pacing import pause
+from ..statistics.base import WEIGHT
 from ..storage.alerts import Alerts
 from ..streams.columns import grown
-from ..streams.kinds import Kind, Sample
-from ..streams.parcels import Parcel, extract
 from ..streams.patterns import Glob
+from ..streams.specs import Kind, Sample
 from ..streams.store import News, Streams
+from ..streams.stream_batches import Parcel, extract
 from ..streams.texts import Texts
 from .rules import AlertRule, Quantile, Threshold
 

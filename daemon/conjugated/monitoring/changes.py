@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..models.coding import groups
-from ..models.compiled import Codes
-from ..models.observations import Observations
+from ..compiled.codes import groups
+from ..compiled.kernels import Codes
+from ..observations.columns import Observations
 from ..pacing import paced
 from ..streams.ingest import screen
 from ..streams.patterns import Glob

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..inference.headlines import figures, leading, listed
-from ..models.compiled import Rows
-from ..models.statistic import COUNT
+from ..compiled.kernels import Rows
+from ..inference.summary_rows import figures, leading, listed
 from ..pacing import paced
-from ..streams.kinds import Kind, Sample
-from ..streams.parcels import extract
+from ..statistics.base import COUNT
+from ..streams.specs import Kind, Sample
 from ..streams.store import News, Streams
+from ..streams.stream_batches import extract
 from ..streams.texts import Texts
 
 POINTS = 180

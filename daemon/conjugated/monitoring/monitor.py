@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client.results import Alert
+from conjugated_client.protocol.updates import Alert
 
 from ..logs import Tally
-from ..models.observations import Observations
+from ..observations.columns import Observations
 from ..pacing import paced, pause
 from ..storage.state import State
 from ..streams.ingest import LIVE_SECONDS, ingest

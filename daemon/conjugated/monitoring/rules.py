@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from conjugated_client.errors import Refused, brief
+from conjugated_client.protocol.errors import Refused, brief
 
 from ..inference.arms import scalar
-from ..inference.headlines import figure_of
+from ..inference.summary_rows import figure_of
+from ..models.base import Given
 from ..models.lognormal import LognormalMean
-from ..models.model import Given
-from ..streams.kinds import Sample, parse_duration
+from ..streams.specs import Sample, parse_duration
 
 _NUMBER = r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
 _PROBABILITY = re.compile(rf"P\(\s*(.+?)\s*([<>])\s*{_NUMBER}\s*\)\s+above\s+{_NUMBER}", re.IGNORECASE)

@@ -9,8 +9,8 @@ from typing import Literal
 import zmq
 from zmq.utils import z85
 
-from conjugated_client.errors import ConjugatedError
-from conjugated_client.keys import checked_key, read_key_pair
+from conjugated_client.protocol.errors import ConjugatedError
+from conjugated_client.protocol.keys import checked_key, read_key_pair
 
 from ..config import Section, Security, SettingsError, read_toml
 from ..logs import Tally, log

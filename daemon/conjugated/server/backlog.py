@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Hashable
 
-from conjugated_client.errors import Unavailable
+from conjugated_client.protocol.errors import Unavailable
 
 from ..budget import Budget
 from ..service.base import Job

@@ -12,9 +12,9 @@ from typing import Any
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from conjugated_client.errors import ConjugatedError
-from conjugated_client.messages import Change
-from conjugated_client.wire import Frames
+from conjugated_client.protocol.encoding import Frames
+from conjugated_client.protocol.errors import ConjugatedError
+from conjugated_client.protocol.messages import Change
 
 from ..pacing import Pacer, TooLongForInterlude
 from ..service.base import Respond

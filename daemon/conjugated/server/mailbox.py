@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client.waker import Waker
+from conjugated_client.protocol.sockets import Waker
 
 from ..service.engine import Lane
 

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import zmq
 
-from conjugated_client.subscriptions import ALERTS_ONLY
+from conjugated_client.protocol.updates import ALERTS_ONLY
 
 from ..inference.estimates import estimate
 from ..logs import Tally

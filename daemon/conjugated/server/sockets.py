@@ -11,10 +11,10 @@ from typing import Any
 
 import zmq
 
-from conjugated_client import limits
-from conjugated_client.errors import ConjugatedError
-from conjugated_client.keys import KeyPair
-from conjugated_client.link import send_frame
+from conjugated_client.protocol import limits
+from conjugated_client.protocol.errors import ConjugatedError
+from conjugated_client.protocol.keys import KeyPair
+from conjugated_client.protocol.sockets import send_frame
 
 from ..service.codec import PUSH_BYTES
 

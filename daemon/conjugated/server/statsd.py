@@ -7,8 +7,8 @@ import re
 import socket
 from dataclasses import dataclass
 
-from conjugated_client.errors import brief
-from conjugated_client.messages import ObserveMany
+from conjugated_client.protocol.errors import brief
+from conjugated_client.protocol.messages import ObserveMany
 
 from ..config import Statsd
 from ..service.base import Service

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from conjugated_client.errors import BadRequest, ConjugatedError, Forbidden, OverLimit, Unavailable, refusal
-from conjugated_client.messages import ObserveMany, Request
-from conjugated_client.wire import Frames, Receipt
+from conjugated_client.protocol.encoding import Frames, Receipt
+from conjugated_client.protocol.errors import BadRequest, ConjugatedError, Forbidden, OverLimit, Unavailable, refusal
+from conjugated_client.protocol.messages import ObserveMany, Request
 
 from ..pacing import TooLongForInterlude
 from .changes import cause_of

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from conjugated_client.errors import BadRequest, ConjugatedError, OverLimit, Refused
-from conjugated_client.messages import Change, ObserveMany
-from conjugated_client.wire import Receipt, Refusals
+from conjugated_client.protocol.encoding import Receipt, Refusals
+from conjugated_client.protocol.errors import BadRequest, ConjugatedError, OverLimit, Refused
+from conjugated_client.protocol.messages import Change, ObserveMany
 
 from ..storage.producers import Answer
 from .codec import failure, success

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
-from conjugated_client import limits
-from conjugated_client.errors import BadRequest, ConjugatedError, Interrupted, OverLimit, brief
-from conjugated_client.messages import PROTOCOL_VERSION, ObserveMany, Request
-from conjugated_client.wire import Frames, attach
+from conjugated_client.protocol import limits
+from conjugated_client.protocol.encoding import Frames, attach
+from conjugated_client.protocol.errors import BadRequest, ConjugatedError, Interrupted, OverLimit, brief
+from conjugated_client.protocol.messages import PROTOCOL_VERSION, ObserveMany, Request
 
-from ..models.figures import Undefined
+from ..distributions.undefined import Undefined
 from .operations import OPERATIONS
 
 PUSH_BYTES = 1 << 16

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from typing import Any, NamedTuple, TypeVar, get_type_hints
 
-from conjugated_client.messages import Request
-from conjugated_client.results import Alert
-from conjugated_client.wire import Receipt
+from conjugated_client.protocol.encoding import Receipt
+from conjugated_client.protocol.messages import Request
+from conjugated_client.protocol.updates import Alert
 
 from ..budget import Budget, Reservation
 from ..config import Config

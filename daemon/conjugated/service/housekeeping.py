@@ -5,12 +5,12 @@ import logging
 import msgspec
 import numpy as np
 
-from conjugated_client.errors import Refused
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.errors import Refused
+from conjugated_client.protocol.messages import Settings
 
+from ..compiled.codes import groups
+from ..compiled.kernels import Codes
 from ..logs import log
-from ..models.coding import groups
-from ..models.compiled import Codes
 from ..monitoring.monitor import RunSlowly
 from ..streams.clock import follow_clock
 from ..streams.store import Streams

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from conjugated_client.errors import Unavailable
+from conjugated_client.protocol.errors import Unavailable
 
 from ..monitoring.monitor import RunSlowly
 from .base import Job

@@ -11,8 +11,8 @@ import zlib
 from collections.abc import Callable
 from typing import TypeVar
 
-from conjugated_client.errors import ConjugatedError, Unavailable
-from conjugated_client.messages import Change, ObserveMany
+from conjugated_client.protocol.errors import ConjugatedError, Unavailable
+from conjugated_client.protocol.messages import Change, ObserveMany
 
 from ..logs import log
 from ..monitoring.monitor import RunSlowly

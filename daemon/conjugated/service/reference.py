@@ -2,7 +2,7 @@
 
 import msgspec
 
-from conjugated_client.messages import Change
+from conjugated_client.protocol.messages import Change
 
 from .operations import OPERATIONS
 

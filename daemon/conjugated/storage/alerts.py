@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
-from conjugated_client.results import Alert
+from conjugated_client.protocol.updates import Alert
 
 from ..streams.records import Record
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from conjugated_client.errors import ConjugatedError
+from conjugated_client.protocol.errors import ConjugatedError
 
 from .state import Pieces, State
 

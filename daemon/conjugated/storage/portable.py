@@ -7,12 +7,12 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from conjugated_client.errors import Refused, brief
-from conjugated_client.limits import NAME_RULE, is_name
-from conjugated_client.messages import Configured, Settings, Summary
+from conjugated_client.protocol.errors import Refused, brief
+from conjugated_client.protocol.limits import NAME_RULE, is_name
+from conjugated_client.protocol.messages import Configured, Settings, Summary
 
-from ..streams.kinds import Kind
-from ..streams.parcels import Parcel
+from ..streams.specs import Kind
+from ..streams.stream_batches import Parcel
 from ..streams.summaries import parcel_of, parts_of
 from .journal import StorageError, whole_file
 

@@ -4,8 +4,8 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from conjugated_client.errors import BadRequest, OverLimit, UnknownProducer
-from conjugated_client.limits import UNACKNOWLEDGED_NUMBERS
+from conjugated_client.protocol.errors import BadRequest, OverLimit, UnknownProducer
+from conjugated_client.protocol.limits import UNACKNOWLEDGED_NUMBERS
 
 from ..streams.records import Record
 from .imports import ImportedFiles, Remember

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from conjugated_client.results import Alert
+from conjugated_client.protocol.updates import Alert
 
 from ..pacing import aside
 from ..streams import journaling

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from conjugated_client import limits
-from conjugated_client.errors import BadRequest, OverLimit, brief
-from conjugated_client.messages import ObserveMany
-from conjugated_client.wire import Joined
+from conjugated_client.protocol import limits
+from conjugated_client.protocol.encoding import Joined
+from conjugated_client.protocol.errors import BadRequest, OverLimit, brief
+from conjugated_client.protocol.messages import ObserveMany
 
-from ..models.coding import sequence
-from ..models.compiled import Codes
-from ..models.observations import BOOLEAN, FLOAT, INTEGER, OBJECT, Observations, Verdicts
+from ..compiled.codes import sequence
+from ..compiled.kernels import Codes
+from ..observations.columns import BOOLEAN, FLOAT, INTEGER, OBJECT, Observations, Verdicts
 from ..pacing import aside
 from .texts import Texts
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..models.coding import distinct
-from ..models.compiled import Codes, CodesOut, Offsets, OffsetsOut, inlined, kernel, prefetch
+from ..compiled.codes import distinct
+from ..compiled.kernels import Codes, CodesOut, Offsets, OffsetsOut, inlined, kernel, prefetch
 from ..pacing import aside
 from .columns import grown, slot_count, zeros
 from .names import SEED

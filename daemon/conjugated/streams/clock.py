@@ -4,11 +4,11 @@ Data that was stamped before then lies in the future, where it counts in full an
 wrong now and right again soon, so nothing is done for as long as that data would have counted anyway.
 """
 
-from conjugated_client.limits import SECONDS_AHEAD
+from conjugated_client.protocol.limits import SECONDS_AHEAD
 
-from ..models.coding import distinct
+from ..compiled.codes import distinct
 from ..pacing import pause
-from .memory import TIME
+from .retention import TIME
 from .store import Streams
 from .table import Table
 

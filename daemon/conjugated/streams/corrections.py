@@ -4,21 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conjugated_client.errors import Refused, brief, refusal
-from conjugated_client.limits import SECONDS_AHEAD
-from conjugated_client.messages import ObserveMany
+from conjugated_client.protocol.errors import Refused, brief, refusal
+from conjugated_client.protocol.limits import SECONDS_AHEAD
+from conjugated_client.protocol.messages import ObserveMany
 
+from ..compiled.codes import sequence
+from ..compiled.kernels import Codes, Rows
 from ..models import AnyModel
-from ..models.coding import sequence
-from ..models.compiled import Codes, Rows
-from ..models.observations import Encoded, Observations
-from ..models.statistic import COUNT, IMPOSSIBLE, Imprecise
+from ..observations.columns import Encoded, Observations
 from ..pacing import aside, paced
+from ..statistics.base import COUNT, IMPOSSIBLE, Imprecise
 from .batch import read_batch
 from .children import first_seen, pairs_of
 from .ingest import fold, screen
-from .memory import TIME, HalfLife, Window
 from .names import NameIndex
+from .retention import TIME, HalfLife, Window
 from .rules import Policy
 from .store import Streams
 from .table import TEXT_BYTES, Table

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..compiled.codes import compress, distinct, groups
+from ..compiled.kernels import ABSENT, Cells, Codes
 from ..models import AnyModel
-from ..models.coding import compress, distinct, groups
-from ..models.compiled import ABSENT, Cells, Codes
-from ..models.observations import Encoded, Observations
+from ..observations.columns import Encoded, Observations
 from ..pacing import pause
-from .kinds import Kind
-from .newcomers import choose_kinds
+from .auto_creation import choose_kinds
 from .placing import Placement
 from .rules import Policy
+from .specs import Kind
 from .store import News, Streams
 from .table import Table
 from .texts import Texts

@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..models.coding import sequence
-from ..models.compiled import Codes
-from ..models.statistic import COUNT
+from ..compiled.codes import sequence
+from ..compiled.kernels import Codes
+from ..statistics.base import COUNT
 from .journaling import forget_changes
-from .memory import TIME
-from .parcels import Parcel, each_parcel
 from .records import Override
+from .retention import TIME
 from .store import Streams
+from .stream_batches import Parcel, each_parcel
 from .table import TEXT_BYTES
 from .windows import advance
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..models.coding import groups
-from ..models.compiled import Codes
+from ..compiled.codes import groups
+from ..compiled.kernels import Codes
 from ..pacing import aside
-from .kinds import Kind
 from .records import Assign, Define, Drop, Name, Override, Retype, StreamRecord, Write, raw
 from .rings import holds_rings, panes_in_rings
+from .specs import Kind
 from .store import Streams
 from .table import Table
 from .texts import Texts

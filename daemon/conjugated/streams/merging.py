@@ -7,18 +7,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from conjugated_client.errors import Refused, brief
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.errors import Refused, brief
+from conjugated_client.protocol.messages import Settings
 
-from ..models.coding import groups
-from ..models.compiled import Codes
+from ..compiled.codes import groups
+from ..compiled.kernels import Codes
 from ..pacing import pause, uninterrupted
 from .installing import absorb, install
-from .kinds import Kind, Sample, changed
 from .names import NameIndex
-from .parcels import Parcel, extract
 from .rules import Policy
+from .specs import Kind, Sample, changed
 from .store import Streams
+from .stream_batches import Parcel, extract
 from .table import bytes_for_each
 
 _STEP_BYTES = 2 << 20

@@ -4,7 +4,7 @@ import secrets
 
 import numpy as np
 
-from ..models.compiled import (
+from ..compiled.kernels import (
     Bytes,
     BytesOut,
     Codes,

@@ -6,17 +6,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from conjugated_client.errors import BadRequest, Refused, brief
-from conjugated_client.limits import NAME_RULE, is_name
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.errors import BadRequest, Refused, brief
+from conjugated_client.protocol.limits import NAME_RULE, is_name
+from conjugated_client.protocol.messages import Settings
 
-from ..models.coding import sequence
-from ..models.statistic import COUNT
-from .kinds import Kind
-from .memory import PANES, TIME
-from .parcels import Parcel
+from ..compiled.codes import sequence
+from ..statistics.base import COUNT
 from .records import raw
+from .retention import PANES, TIME
 from .rings import panes_in_rings
+from .specs import Kind
+from .stream_batches import Parcel
 from .texts import Texts
 
 

@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from conjugated_client.errors import OverLimit
-from conjugated_client.limits import NAME_BYTES
+from conjugated_client.protocol.errors import OverLimit
+from conjugated_client.protocol.limits import NAME_BYTES
 
-from ..models.compiled import Bytes, BytesOut, Mask, Offsets, inlined, kernel
+from ..compiled.kernels import Bytes, BytesOut, Mask, Offsets, inlined, kernel
 from ..pacing import aside
 from .texts import Texts, equal
 

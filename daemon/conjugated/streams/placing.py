@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..models.coding import compress, sequence
-from ..models.compiled import Codes, Floats, Mask
-from ..models.observations import Encoded, Observations
+from ..compiled.codes import compress, sequence
+from ..compiled.kernels import Codes, Floats, Mask
+from ..observations.columns import Encoded, Observations
 from ..pacing import pause
 from .children import first_seen, pairs_of
-from .memory import Window
 from .names import NameIndex
+from .retention import Window
 from .store import NO_MEMORY, Streams
 from .table import TEXT_BYTES, Table
 from .texts import Texts

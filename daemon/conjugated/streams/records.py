@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.messages import Settings
 
 
 class Record(Struct, array_like=True):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..models.compiled import Codes, Rows
-from ..models.statistic import COUNT
-from .kinds import Kind
-from .memory import PANES
+from ..compiled.kernels import Codes, Rows
+from ..statistics.base import COUNT
+from .retention import PANES
+from .specs import Kind
 
 
 def holds_rings(kind: Kind, rows: Rows) -> bool:

@@ -9,16 +9,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from conjugated_client.errors import OverLimit, Refused, brief
-from conjugated_client.messages import Settings
+from conjugated_client.protocol.errors import OverLimit, Refused, brief
+from conjugated_client.protocol.messages import Settings
 
+from ..compiled.codes import groups
 from ..models import MODELS
-from ..models.coding import groups
-from ..models.model import parse
+from ..models.base import parse
 from ..pacing import paced, pause
-from .kinds import Kind, changed, model_named
 from .patterns import Glob, may_overlap
 from .records import Override
+from .specs import Kind, changed, model_named
 from .texts import Texts
 
 _glob = lru_cache(maxsize=4096)(Glob)

@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client.errors import OverLimit, Refused, UnknownStream, brief
-from conjugated_client.limits import NAME_RULE
-from conjugated_client.messages import Pattern
+from conjugated_client.protocol.errors import OverLimit, Refused, UnknownStream, brief
+from conjugated_client.protocol.limits import NAME_RULE
+from conjugated_client.protocol.messages import Pattern
 
-from ..models.coding import distinct, groups
-from ..models.compiled import BytesOut, Codes, CodesOut, Floats, Offsets, Rows, kernel
+from ..compiled.codes import distinct, groups
+from ..compiled.kernels import BytesOut, Codes, CodesOut, Floats, Offsets, Rows, kernel
 from ..pacing import pause
 from .children import first_seen, pairs_of
 from .columns import grown
-from .kinds import Kind, Sample
-from .memory import TIME, Window, raise_to
 from .names import NameIndex
 from .patterns import Glob, has_wildcard
 from .records import Assign, Define, Drop, Name, Override, Retype, StreamRecord, raw
+from .retention import TIME, Window, raise_to
+from .specs import Kind, Sample
 from .table import TEXT_BYTES, Table
 from .texts import Texts
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client.errors import Refused, brief
-from conjugated_client.limits import NAME_RULE, is_name
+from conjugated_client.protocol.errors import Refused, brief
+from conjugated_client.protocol.limits import NAME_RULE, is_name
 
 from ..budget import claim
 from ..pacing import paced
-from .kinds import Kind
-from .memory import TIME, Window
 from .packed import check_possible
-from .parcels import Parcel
+from .retention import TIME, Window
+from .specs import Kind
+from .stream_batches import Parcel
 from .texts import Texts
 
 Part = dict[str, Any]

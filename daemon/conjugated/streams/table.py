@@ -7,13 +7,13 @@ only one, the slot's number is also the series', and the series' number is also 
 
 import numpy as np
 
-from ..models.coding import compress, sequence
-from ..models.compiled import BytesOut, Codes, CodesOut, Floats, Offsets, kernel
+from ..compiled.codes import compress, sequence
+from ..compiled.kernels import BytesOut, Codes, CodesOut, Floats, Offsets, kernel
 from .children import CHILD_BYTES, ChildIndex
 from .columns import grown
-from .kinds import Kind
-from .memory import TIME
 from .names import NameIndex
+from .retention import TIME
+from .specs import Kind
 from .texts import Texts
 
 TEXT_BYTES = 24  # What an index of texts takes for each, beside the text itself.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conjugated_client.wire import Joined
+from conjugated_client.protocol.encoding import Joined
 
-from ..models.compiled import (
+from ..compiled.kernels import (
     Bytes,
     BytesOut,
     Codes,

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..models.coding import distinct
-from ..models.compiled import Codes, Floats, Mask
+from ..compiled.codes import distinct
+from ..compiled.kernels import Codes, Floats, Mask
 from ..pacing import pause
-from .memory import PANES, TIME, Window, newest_by_code, raise_to
+from .retention import PANES, TIME, Window, newest_by_code, raise_to
 from .store import Streams
 from .table import Table
 

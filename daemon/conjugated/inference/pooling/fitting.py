@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax, stdtrit
 
-from conjugated_client.errors import Refused
+from conjugated_client.protocol.errors import Refused
 
-from ...models.compiled import Floats, Rows
+from ...compiled.kernels import Floats, Rows
 from ..priors import HIGH, LOW, flat, log_prior
 from .hierarchies import Hierarchy
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client.errors import Refused
+from conjugated_client.protocol.errors import Refused
 
-from ...models.compiled import Floats, Rows
-from ...models.distributions import Beta, Gamma, Normal
-from ...models.moments import Moments
+from ...compiled.kernels import Floats, Rows
+from ...distributions.scalar import Beta, Gamma, Normal
 from ...models.normal import NormalInverseGamma
 from ...models.rates import Events
+from ...statistics.moments import Moments
 from .smooth import condense, log_beta_sum
 
 Objective = Callable[[Floats], float]

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client import messages
-from conjugated_client.errors import OverLimit, Refused
+from conjugated_client.protocol import messages
+from conjugated_client.protocol.errors import OverLimit, Refused
 
 from ...budget import claim
+from ...compiled.kernels import Floats
+from ...distributions.undefined import INFINITE_MEAN
 from ...models.bernoulli import Outcomes
-from ...models.compiled import Floats
-from ...models.figures import INFINITE_MEAN
-from ...models.moments import Moments
 from ...models.normal_known_variance import NormalKnownVariance
 from ...models.rates import Events
-from ...models.statistic import COUNT, WEIGHT
-from ...streams.kinds import Kind, Sample
+from ...statistics.base import COUNT, WEIGHT
+from ...statistics.moments import Moments
 from ...streams.merging import common_kind
 from ...streams.names import NameIndex
+from ...streams.specs import Kind, Sample
 from ...streams.texts import Texts
 from ..arms import Arms
 from ..estimates import plain

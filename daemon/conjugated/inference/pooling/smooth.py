@@ -7,8 +7,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import expit, logit
 
-from ...models.compiled import Cells, Floats, Rows, inlined, kernel
-from ...models.distributions import Beta
+from ...compiled.kernels import Cells, Floats, Rows, inlined, kernel
+from ...distributions.scalar import Beta
 
 _TERMS, _SMALLEST_LOG = 12, -750
 _NODES = chebyshev.chebpts1(_TERMS)

@@ -16,9 +16,9 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from conjugated_client import limits
-from conjugated_client.errors import BadRequest, ConjugatedError, OverLimit, brief, from_wire
-from conjugated_client.messages import Change
+from conjugated_client.protocol import limits
+from conjugated_client.protocol.errors import BadRequest, ConjugatedError, OverLimit, brief, from_wire
+from conjugated_client.protocol.messages import Change
 
 from ...config import Config
 from ...service.engine import OPERATIONS, Right

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from enum import Enum, auto
 
-from conjugated_client.errors import Unavailable
+from conjugated_client.protocol.errors import Unavailable
 
 from ...service.base import Respond
 from ...service.engine import Right

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
-from conjugated_client.errors import Forbidden
+from conjugated_client.protocol.errors import Forbidden
 
 from ...config import Config, is_local
 from ...service.engine import Right

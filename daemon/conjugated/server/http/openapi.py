@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from conjugated_client import messages
-from conjugated_client.wire import Failure
+from conjugated_client.protocol import messages
+from conjugated_client.protocol.encoding import Failure
 
 from ...service.operations import OPERATIONS
 from ...service.operations.daemon import VERSION

@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client import limits, messages
-from conjugated_client.errors import BadRequest, Refused, brief
+from conjugated_client.protocol import limits, messages
+from conjugated_client.protocol.errors import BadRequest, Refused, brief
 
-from ...models.statistic import COUNT
+from ...statistics.base import COUNT
 from ...streams.corrections import correct
 from ...streams.ingest import LIVE_SECONDS
 from ...streams.installing import absorb, growth
-from ...streams.kinds import Kind
-from ...streams.memory import TIME, Window
 from ...streams.merging import check_merge
-from ...streams.parcels import extract
+from ...streams.retention import TIME, Window
 from ...streams.rules import settle
+from ...streams.specs import Kind
 from ...streams.store import News
+from ...streams.stream_batches import extract
 from ...streams.summaries import parcel_of, parts_of
 from ...streams.texts import Texts
 from ..engine import Engine, Lane, Later, Right, operation

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
-from conjugated_client import messages
+from conjugated_client.protocol import messages
 
 from ...budget import MEGABYTE, process_bytes
 from ...logs import Tally

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client import messages
-from conjugated_client.errors import OverLimit, Refused
+from conjugated_client.protocol import messages
+from conjugated_client.protocol.errors import OverLimit, Refused
 
 from ...budget import claim
+from ...distributions.undefined import Undefined
 from ...inference import decisions, predictions
 from ...inference.arms import Arms, proper_posterior, scalar
 from ...inference.curves import LogCurve
@@ -18,9 +19,8 @@ from ...inference.mcmc import mcmc as run_chains
 from ...inference.packing import pack_numbers
 from ...inference.pooling.pool import pool as fit_pool
 from ...models.categorical import ONE_LABEL
-from ...models.figures import Undefined
 from ...models.lognormal import LognormalMean
-from ...streams.kinds import Sample
+from ...streams.specs import Sample
 from ..engine import Engine, Lane, Later, Right, operation
 from .estimating import answer, checked_time
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client import messages
-from conjugated_client.errors import Refused
+from conjugated_client.protocol import messages
+from conjugated_client.protocol.errors import Refused
 
 from ...budget import claim
+from ...distributions.undefined import Undefined
 from ...inference.arms import Arms
 from ...inference.estimates import estimate, number, plain
 from ...inference.tables import DEFAULT_FIELDS, check_fields, tabulate
-from ...models.figures import Undefined
-from ...streams.kinds import Sample
 from ...streams.merging import combined
-from ...streams.parcels import extract
+from ...streams.specs import Sample
+from ...streams.stream_batches import extract
 from ..engine import Engine, Lane, Later, Right, operation
 
 # Above this many numbers (labels, or a matrix), a stream's answers take more than a millisecond or so.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conjugated_client import messages
+from conjugated_client.protocol import messages
 
 from ...storage.imports import CLUE, Remember
 from ...storage.producers import IMPORT, Admit, Forget

@@ -5,19 +5,19 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
-from conjugated_client import messages
-from conjugated_client.errors import BadRequest, OverLimit, Refused, brief
-from conjugated_client.limits import NAME_RULE, is_name
-from conjugated_client.messages import Settings
+from conjugated_client.protocol import messages
+from conjugated_client.protocol.errors import BadRequest, OverLimit, Refused, brief
+from conjugated_client.protocol.limits import NAME_RULE, is_name
+from conjugated_client.protocol.messages import Settings
 
-from ...models.coding import groups
-from ...models.compiled import Codes
+from ...compiled.codes import groups
+from ...compiled.kernels import Codes
 from ...pacing import pause
-from ...streams.kinds import Kind, changed
 from ...streams.merging import reconfigure
 from ...streams.patterns import has_wildcard
 from ...streams.records import Override
 from ...streams.rules import checked_override, settle, undone_pattern
+from ...streams.specs import Kind, changed
 from ...streams.store import STREAM_BYTES
 from ...streams.table import bytes_for_each
 from ...streams.texts import Texts

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client import messages
+from conjugated_client.protocol import messages
 
 from ...budget import claim
 from ...inference.arms import Arms
 from ...inference.densities import densities
 from ...inference.estimates import estimate
-from ...inference.headlines import MOST_PARAMETERS, headlines, sort_keys
+from ...inference.summary_rows import MOST_PARAMETERS, headlines, sort_keys
 from ...monitoring.history import chart
 from ...streams.patterns import has_wildcard
 from ..engine import Engine, Lane, Later, Listing, Right, operation

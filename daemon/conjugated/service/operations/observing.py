@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client import messages
-from conjugated_client.batches import join
-from conjugated_client.errors import Refused, refusal
-from conjugated_client.wire import Receipt, Refusals
+from conjugated_client.protocol import messages
+from conjugated_client.protocol.encoding import Receipt, Refusals, join
+from conjugated_client.protocol.errors import Refused, refusal
 
 from ...storage.producers import IMPORT, Admit, Forget
 from ...streams.batch import read_batch

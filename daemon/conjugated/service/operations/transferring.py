@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from conjugated_client import messages
-from conjugated_client.errors import BadRequest, Refused, brief
+from conjugated_client.protocol import messages
+from conjugated_client.protocol.errors import BadRequest, Refused, brief
 
 from ...budget import Reservation
 from ...pacing import aside, paced, uninterrupted
 from ...streams.installing import fill, growth, install
 from ...streams.packed import unpack
-from ...streams.parcels import Parcel
 from ...streams.rules import checked_override
+from ...streams.stream_batches import Parcel
 from ..engine import BackupCopy, Engine, Right, operation
 
 MOST_BACKUPS = 2

@@ -1,0 +1,1 @@
+"""A batch of observations as columns, and the checks that turn users' values into numbers and labels."""

@@ -1,0 +1,1 @@
+"""Sufficient statistics: the few numbers that a stream keeps in place of its data."""

@@ -1,0 +1,149 @@
+"""How a stream remembers: everything, with a half-life, or within a window.
+
+A stream that forgets keeps the time of its newest observation as the last number of each cell. Reads are as of
+the daemon's clock, never as of that time, so data from a clock that runs ahead cannot age the rest.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from conjugated_client.protocol.limits import SECONDS_AHEAD
+
+from ..compiled.codes import sequence
+from ..compiled.kernels import ABSENT, Cells, Codes, Floats, FloatsOut, Mask, Rows, kernel
+from ..statistics.base import COUNT, Statistic
+
+TIME = -1
+PANES = 60
+
+
+class Memory:
+    """Remembers everything."""
+
+    forgets = False
+    has_panes = False
+    seconds = np.inf
+
+    def __init__(self, statistic: Statistic) -> None:
+        self.statistic = statistic
+        self.cell_width = statistic.width + self.forgets
+
+    def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
+        """Readies `cells[rows[codes[i]]]` for observation i. Gives a factor for each one's weight, or ABSENT."""
+        return ABSENT
+
+    def at(self, rows: Rows, series: Codes, size: int, time: float) -> Rows:
+        """A cell for each of `size` series, as of a time. `series` says which one each row belongs to."""
+        return rows
+
+
+class HalfLife(Memory):
+    """A cell's weights hold as of its time, and are scaled down from there when it is read."""
+
+    forgets = True
+
+    def __init__(self, statistic: Statistic, seconds: float) -> None:
+        super().__init__(statistic)
+        self.seconds = seconds
+        # A time this far ahead is kept exactly, since it takes only about 1% from the other observations' weight.
+        self._lead = min(seconds / 60, SECONDS_AHEAD)
+
+    def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
+        """Whichever is older, the cell or the observation, is scaled down to the other's time."""
+        latest = now + self._lead
+        if np.max(times) > latest:
+            times = np.where(times > latest, now, times)[()]
+        newest = newest_by_code(codes, times, rows.size)
+        self.statistic.scale(cells, rows, self._decay(_advance(cells, rows, newest)))
+        if newest.max() > latest:  # The daemon's clock was set back, which must not make new data look old.
+            newest[newest > latest] = now
+        if np.ndim(times):
+            ages = newest.take(codes)
+            return self._decay(np.subtract(ages, times, out=ages))
+        return self._decay(newest - times).take(codes) if newest.max() > times else ABSENT
+
+    def at(self, rows: Rows, series: Codes, size: int, time: float) -> Rows:
+        return self.decayed(rows, time)
+
+    def decayed(self, rows: Rows, time: Any) -> Rows:
+        """A copy of the rows with the weights that they have at a later time."""
+        cells = rows.copy()
+        self.statistic.scale(cells, sequence(len(cells)), self._decay(time - cells[:, TIME]))
+        return cells
+
+    def _decay(self, ages: Floats) -> Floats:
+        """The factor for each age, in place. What lies ahead has its full weight."""
+        # Results that underflow are far slower to compute, and count for nothing either way.
+        exponents = np.divide(ages, -self.seconds, out=ages).clip(-1000, 0, out=ages)
+        faded = exponents <= -1000
+        factors = np.exp2(exponents, out=exponents)
+        factors[faded] = 0
+        return np.asarray(factors)
+
+
+class Window(Memory):
+    """Panes of a sixtieth of its length, aligned to Unix time. Reads merge them, so nothing is ever subtracted."""
+
+    forgets = True
+    has_panes = True
+
+    def __init__(self, statistic: Statistic, seconds: float) -> None:
+        super().__init__(statistic)
+        self.seconds = seconds
+
+    def pane(self, times: Any) -> Any:
+        """The number of the pane that holds each time, as a float."""
+        return np.floor(times * PANES / self.seconds)
+
+    def keys(self, times: Any) -> Codes:
+        """Those numbers in 32 bits, which is plenty to tell the panes of one series apart."""
+        return np.asarray(self.pane(times)).astype(np.int64).astype(np.uint32)
+
+    def has_left(self, times: Any, as_of: Any) -> Mask:
+        """Whether data of these times is too old for the window that ends at `as_of`."""
+        return np.asarray(self.pane(times) <= self.pane(as_of) - PANES)
+
+    def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
+        raise_to(cells.reshape(-1), rows, self.cell_width, newest_by_code(codes, times, rows.size))
+        return ABSENT
+
+    def at(self, rows: Rows, series: Codes, size: int, time: float) -> Rows:
+        inside = (rows[:, COUNT] > 0) & ~self.has_left(rows[:, TIME], time)
+        if not inside.all():
+            rows, series = rows[inside], series[inside]
+        merged = np.zeros((size, self.cell_width))
+        self.statistic.merge(merged, series, rows)
+        return merged
+
+
+def newest_by_code(codes: Codes, times: Any, size: int) -> Floats:
+    """The latest time for each code below `size`. `times` is one for all, or one for each item of `codes`."""
+    if np.isscalar(times):
+        return np.full(size, times)
+    newest = np.full(size, -np.inf)
+    raise_to(newest, codes, 1, times)
+    return newest
+
+
+@kernel
+def raise_to(numbers: FloatsOut, rows: Codes, width: int, times: Floats) -> None:
+    """Raises the last number of row `rows[i]` to at least `times[i]`, where `numbers` holds rows of `width`."""
+    for i in range(rows.size):
+        last = (np.int64(rows[i]) + 1) * width - 1
+        numbers[last] = max(numbers[last], times[i])
+
+
+@kernel
+def _advance(cells: Cells, rows: Codes, newest: FloatsOut) -> Floats:
+    """Moves each cell's time up to `newest`, and then `newest` up to the cell's. Gives the steps taken."""
+    steps = np.empty(rows.size)
+    for row in rows:
+        if cells[row, COUNT] == 0:
+            cells[row, TIME] = -np.inf
+    for i in range(rows.size):
+        steps[i] = max(newest[i] - cells[rows[i], TIME], 0.0)
+        cells[rows[i], TIME] = max(newest[i], cells[rows[i], TIME])
+    for i in range(rows.size):
+        newest[i] = cells[rows[i], TIME]
+    return steps

@@ -1,0 +1,150 @@
+"""A kind of stream: checked settings, with the model and the memory that they describe."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from conjugated_client.protocol.errors import Refused, brief
+from conjugated_client.protocol.messages import Duration, Settings
+
+from ..compiled.kernels import Codes, Floats, Rows
+from ..models import MODELS, AnyModel
+from ..statistics.base import COUNT, WEIGHT
+from .retention import TIME, HalfLife, Memory, Window
+
+_DURATIONS = ("half_life", "window", "expire_after")
+_COMMON = ("model", "prior", *_DURATIONS)
+_UNITS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0, "w": 604800.0}
+_DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)?\s*")
+
+
+def parse_duration(duration: Duration, what: str) -> float:
+    seconds = np.nan
+    if not isinstance(duration, str):
+        seconds = float(duration)
+    elif match := _DURATION.fullmatch(duration):
+        seconds = float(match[1]) * _UNITS[match[2] or "s"]
+    if not 1e-3 <= seconds <= 1e12:
+        raise Refused(f"{what} takes seconds (0.001 to 1e12) or a time such as '90s' or '10m'; got {brief(duration)}")
+    return seconds
+
+
+def model_named(name: str | None) -> type[AnyModel]:
+    if name not in MODELS:
+        raise Refused(f"model must be one of {', '.join(sorted(MODELS))}; got {brief(name)}")
+    return MODELS[name]
+
+
+def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """Settings after `configure`. What belonged to a replaced model, or a replaced memory, goes with it."""
+    kept = msgspec.structs.asdict(settings)
+    if changes.get("model", settings.model) != settings.model:
+        carried = {*_COMMON, *model_named(changes["model"]).options} - {"prior"}
+        kept = {name: value for name, value in kept.items() if name in carried}
+    if changes.get("half_life") is not None or changes.get("window") is not None:
+        kept |= {"half_life": None, "window": None}
+    return Settings(**{**kept, **changes})
+
+
+class Kind:
+    def __init__(self, given: Settings) -> None:
+        self.settings = settings = msgspec.structs.replace(given)
+        model = model_named(settings.model)
+        for name, value in msgspec.structs.asdict(settings).items():
+            if value is not None and name not in (*_COMMON, *model.options):
+                raise Refused(f"{name}= does not apply to model {model.name}")
+            if value is not None and name in _DURATIONS:
+                setattr(settings, name, parse_duration(value, name))
+            if value is not None and name in ("min", "max") and not np.isfinite(value):
+                raise Refused(f"{name} must be a finite number; got {value}")
+        if settings.min is not None and settings.max is not None and settings.min > settings.max:
+            raise Refused(f"min, {settings.min:g}, is above max, {settings.max:g}")
+        self.model = model(settings)
+        self.memory = self._memory()
+        self.key = msgspec.json.encode(settings, order="sorted")
+        # Kinds that differ only in what is applied when someone asks take in data alike, and share a table.
+        at_ingest = msgspec.structs.replace(settings, prior=None, variance=None)
+        self.table_key = msgspec.json.encode(at_ingest) if self.model.statistic.mergeable else self.key
+        # The objects above, with the prior's matrices and those that describe the statistic's columns.
+        self.held_bytes = 5000 + 16 * len(self.key) + 32 * self.memory.cell_width
+        # A vector stream that was not told its dimension learns it from its first observation.
+        self.settled = "dimension" not in model.options or settings.dimension is not None
+
+    def _memory(self) -> Memory:
+        half_life, window, statistic = self.settings.half_life, self.settings.window, self.model.statistic
+        if half_life is None and window is None:
+            return Memory(statistic)
+        if half_life is not None and window is not None:
+            raise Refused("a stream takes half_life= or window=, not both")
+        self.require_mergeable("half_life= or window=")
+        return Window(statistic, float(window)) if window else HalfLife(statistic, float(half_life or 0))
+
+    def require_mergeable(self, what: str) -> None:
+        if not self.model.statistic.mergeable:
+            raise Refused(f"{self.model.name} is approximate and depends on order, so it cannot take {what}")
+
+    def check_takes_over(self, earlier: "Kind") -> None:
+        if self.settings.prior != earlier.settings.prior:
+            self.require_mergeable("another prior")
+
+    def with_prior(self, prior: dict[str, Any] | None) -> "Kind":
+        if prior is None:
+            return self
+        self.require_mergeable("another prior")
+        return Kind(msgspec.structs.replace(self.settings, prior=prior))
+
+    def cells_at(self, rows: Rows, series: Codes, size: int, at: float | None, now: float) -> Rows:
+        """A cell for each of `size` series as of `at`, by default now. `series` says whose each row is."""
+        if at is not None and at < now and self.memory.forgets:
+            newest = rows[rows[:, COUNT] > 0, TIME].max(initial=-np.inf)
+            if at < newest:
+                raise Refused(f"at= cannot be before the newest observation, at {newest:.6f}; got {at}")
+        return self.memory.at(rows, series, size, now if at is None else at)
+
+    def sample(self, cells: Rows, labels: Sequence[str] = ()) -> "Sample":
+        """What one stream has seen."""
+        return Sample(self, cells if self.model.labelled else cells[0], labels)
+
+
+class Sample(NamedTuple):
+    """The statistics of one stream at one time or, for a vectorised model, of many."""
+
+    kind: Kind
+    cells: Floats
+    labels: Sequence[str] = ()
+    unseen_labels: int = 0  # How many more the streams beside it have.
+
+    @property
+    def data(self) -> Any:
+        return self.kind.model.read(self.cells, self.labels)
+
+    @property
+    def posterior(self) -> Any:
+        model = self.kind.model
+        posterior = model.posterior(self.data)
+        return model.with_unseen(posterior, self.unseen_labels) if self.unseen_labels else posterior
+
+    @property
+    def count(self) -> Any:
+        return self._total(COUNT)
+
+    @property
+    def weight(self) -> Any:
+        return self._total(WEIGHT)
+
+    def with_labels(self, labels: Collection[str]) -> "Sample":
+        """As if each label had also been seen, with no weight."""
+        if not self.kind.model.labelled:
+            return self
+        wanted = set(labels)
+        more = sorted(wanted.difference(self.labels))
+        cells = np.pad(self.cells, ((0, len(more)), (0, 0)))
+        every = [*self.labels, *more]
+        cells[:, COUNT] += [label in wanted for label in every]
+        return Sample(self.kind, cells, every)
+
+    def _total(self, column: int) -> Any:
+        return self.cells[:, column].sum() if self.kind.model.labelled else self.cells.T[column]
