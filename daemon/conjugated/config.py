@@ -15,7 +15,7 @@ from conjugated_client.protocol.messages import Level
 from .monitoring.rules import AlertRule, ChangeRule
 from .streams.patterns import Glob
 from .streams.rules import Policy, Rule
-from .streams.specs import Kind
+from .streams.specs import StreamSpec
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 30)]
 
@@ -213,4 +213,4 @@ def _check_rule(rule: Rule | AlertRule | ChangeRule) -> None:
         if settings.prior is not None:
             raise SettingsError("a prior needs a model")
         settings.model = "normal"
-    Kind(settings)
+    StreamSpec(settings)

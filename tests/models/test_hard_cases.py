@@ -28,7 +28,7 @@ def test_the_mean_keeps_moving_after_a_hundred_million_values(client, rng):
     cells = np.array([[1e8, 1e8, 1e9, 0, 0, 0, 0]])
     for batch in np.split(np.full(10**6, 1e9 + 1), ends[ends < 10**6]):
         client.observe_many("x", batch)
-        statistic.fold(cells, zeros[:1], zeros[: batch.size], batch, ABSENT, ABSENT)
+        statistic.update(cells, zeros[:1], zeros[: batch.size], batch, ABSENT, ABSENT)
     exact = approx(float(10**9 + Fraction(1, 101)), abs=math.ulp(1e9), rel=0)
     assert (client.mle("x")["mean"], Moments.read(cells[0]).mean) == (exact, exact)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from conjugated.inference.estimates import estimate
+from conjugated.inference.estimates import all_estimates
 from conjugated.models import MODELS
 from conjugated.models.base import Given
 from conjugated.streams.batch import read_batch
@@ -29,11 +29,11 @@ def summarise(name, *batches, at=None, **settings):
         names, observations = read_batch(ObserveMany(stream="x", **columns), NOW)
         ingest(streams, policy, names, observations, NOW)
         assert observations.verdicts.grouped() == []
-    return streams.sample(streams.find("x"), at, NOW)
+    return streams.sufficient_statistics(streams.find("x"), at, NOW)
 
 
 def answers(sample):
-    return estimate(sample, "x", 0.95)
+    return all_estimates(sample, "x", 0.95)
 
 
 def draw(name, rng, size):
@@ -88,7 +88,7 @@ def test_decay_composes_into_one_weight_for_each_age(name, rng):
 def test_prior_times_likelihood_is_posterior_times_evidence(name, rng):
     case, (_, data) = CASES[name], draw(name, rng, 25)
     sample = summarise(name, data)
-    model, point = sample.kind.model, case.draw_truth(rng, case.settings["prior"])
+    model, point = sample.spec.model, case.draw_truth(rng, case.settings["prior"])
     log_likelihood = case.log_likelihoods(point, data).sum()
     as_sent = msgspec.to_builtins(point, enc_hook=lambda item: item.tolist())
     assert model.log_likelihood(sample.data, as_sent) == pytest.approx(log_likelihood, rel=1e-10)
@@ -109,7 +109,7 @@ def test_one_streams_posterior_is_anothers_prior(name, rng):
 def test_the_predictive_is_a_ratio_of_evidences(name, rng):
     _, data = draw(name, rng, 21)
     before, after = summarise(name, rows(data, slice(20))), summarise(name, data)
-    model, last = before.kind.model, rows(data, 20)
+    model, last = before.spec.model, rows(data, 20)
     value = last.pop("values")
     density = model.predictive(before.posterior, Given(**last)).log_density(value)
     assert density == pytest.approx(model.log_evidence(after.data) - model.log_evidence(before.data), rel=1e-8)

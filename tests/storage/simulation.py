@@ -37,7 +37,7 @@ class Producer:
 
 
 def sample_of(streams, name):
-    return streams.sample(streams.find(name), None, 0)
+    return streams.sufficient_statistics(streams.find(name), None, 0)
 
 
 class Disk:
@@ -123,14 +123,14 @@ class Simulation:
 
     def fail_midway(self, _):
         """The next request raises once, after its numbers were folded in."""
-        fold, faults = RunningMoments.fold, [MemoryError()]
+        update, faults = RunningMoments.update, [MemoryError()]
 
         def failing(*arguments):
-            fold(*arguments)
+            update(*arguments)
             if faults:
                 raise faults.pop()
 
-        with mock.patch.object(RunningMoments, "fold", failing):
+        with mock.patch.object(RunningMoments, "update", failing):
             self.deliver_request(None)
 
     def fail_commit(self, _):
@@ -195,7 +195,7 @@ class Simulation:
             assert (sample.count if sample else 0) == len(plain), "a count differs from the plain list"
             if plain:
                 mle = {"mean": statistics.fmean(plain), "variance": statistics.pvariance(plain)}
-                assert sample.kind.model.mle(sample.data) == pytest.approx(mle, rel=1e-12)
+                assert sample.spec.model.mle(sample.data) == pytest.approx(mle, rel=1e-12)
 
     def in_doubt(self, entry):
         """Its producer crashed before the verdict, or was told that the daemon had forgotten it."""

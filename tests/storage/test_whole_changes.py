@@ -17,8 +17,8 @@ import conjugated
 from conjugated.service import local
 from conjugated.storage import state
 from conjugated.streams.packed import pack
-from conjugated.streams.specs import Kind
-from conjugated.streams.summaries import parcel_of
+from conjugated.streams.specs import StreamSpec
+from conjugated.streams.summaries import stream_batch_of
 from conjugated_client import ConjugatedError, Refused, UnknownStream
 from conjugated_client.protocol.messages import Load, Observe, Settings
 from tests.harness import counts, patched, wait_until
@@ -27,14 +27,14 @@ from tests.harness import counts, patched, wait_until
 HALF_A_BATCH = """
 import os, pathlib
 from conjugated.statistics.moments import RunningMoments
-fold, faults = RunningMoments.fold, pathlib.Path({faults!r})
+update, faults = RunningMoments.update, pathlib.Path({faults!r})
 def failing(self, cells, targets, codes, values, sizes, weights):
     if 666 in values and int(faults.read_text()):
         faults.write_text(str(int(faults.read_text()) - 1))
-        fold(self, cells, targets, codes[: codes.size // 2], values, sizes, weights)
+        update(self, cells, targets, codes[: codes.size // 2], values, sizes, weights)
         {failure}
-    fold(self, cells, targets, codes, values, sizes, weights)
-RunningMoments.fold = failing
+    update(self, cells, targets, codes, values, sizes, weights)
+RunningMoments.update = failing
 """
 POISON = np.append(np.ones(999), 666)
 
@@ -59,10 +59,10 @@ def test_a_batch_that_keeps_failing_is_refused_and_leaves_nothing(daemons, tmp_p
         client.observe_many("x", np.ones(600))
         client.observe_many("x", POISON)
         client.observe_many("y", np.ones(700))
-        with pytest.raises(ConjugatedError, match=r"memory") as refusal:
+        with pytest.raises(ConjugatedError) as refusal:
             client.flush()
         assert counts(client) == {"x": 600, "y": 700}
-        assert refusal.value.count == 1000
+        assert (refusal.value.count, "memory" in str(refusal.value)) == (1000, True)
         assert client.status()["healthy"]
     with daemon.restart().client() as client:
         assert counts(client) == {"x": 600, "y": 700}
@@ -214,7 +214,7 @@ class Plain:
         names, part = [self.some_name(), "loaded"], {"count": 2, "weight": 2, "mean": 2.0, "squares": 2.0}
         names = sorted(set(names))
         self.streams |= {name: ({"model": "normal"}, [(1.0, self.now), (3.0, self.now)]) for name in names}
-        parcel = parcel_of(Kind(Settings(model="normal")), names, [[part]] * len(names))
+        parcel = stream_batch_of(StreamSpec(Settings(model="normal")), names, [[part]] * len(names))
         client.perform(Load(parcel=pack(parcel), existing="replace"), bytes)
 
     def configure(self, client):

@@ -11,7 +11,7 @@ from .calls import Call, giving, operation
 from .protocol import messages
 from .protocol.encoding import seconds
 from .protocol.updates import Alert
-from .results import Estimate, Figures, Posterior
+from .results import Estimate, Estimates, Posterior
 from .subscriptions import alert_state
 
 Names = str | Iterable[str]
@@ -148,12 +148,12 @@ class Operations:
         return messages.Delete(stream=listed(stream), pattern=listed(pattern)), _integer
 
     @operation
-    def mle(self, stream: str, *, at: Moment | None = None) -> Call[Figures]:
+    def mle(self, stream: str, *, at: Moment | None = None) -> Call[Estimates]:
         """The maximum-likelihood estimate of each parameter."""
         return messages.Mle(stream, seconds(at)), _figures
 
     @operation
-    def map(self, stream: str, *, at: Moment | None = None, prior: Prior | None = None) -> Call[Figures]:
+    def map(self, stream: str, *, at: Moment | None = None, prior: Prior | None = None) -> Call[Estimates]:
         """The joint mode of the posterior."""
         return messages.Map(stream, seconds(at), as_prior(prior)), _figures
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .display import Layout, Shown, remarks, show
 from .protocol.errors import Refused
 
-Figures = dict[str, Any]
+Estimates = dict[str, Any]
 
 
 class Posterior(Shown, Struct, frozen=True):
@@ -59,11 +59,11 @@ class Estimate(Shown, Struct, frozen=True):
     count: int
     weight: float
     level: float
-    mle: Figures
-    standard_error: Figures
-    map: Figures
-    mean: Figures
-    interval: Figures
+    mle: Estimates
+    standard_error: Estimates
+    map: Estimates
+    mean: Estimates
+    interval: Estimates
     posterior: Posterior
     undefined: dict[str, str]
     notes: list[str]
@@ -113,9 +113,9 @@ class Comparison(Shown, Struct, frozen=True):
     baseline: str
     level: float
     p_best: dict[str, float]
-    expected_loss: Figures
-    difference: Figures
-    lift: Figures
+    expected_loss: Estimates
+    difference: Estimates
+    lift: Estimates
     undefined: dict[str, str]
 
     def layout(self) -> Layout:
@@ -157,7 +157,7 @@ class Expectation(Struct, frozen=True):
         return f"{show(self.value)} ± {show(self.standard_error, 2)}"
 
     @classmethod
-    def of(cls, function: Callable[[Figures], Any], draws: Draws, vectorised: bool) -> "Expectation":
+    def of(cls, function: Callable[[Estimates], Any], draws: Draws, vectorised: bool) -> "Expectation":
         columns = (column.tolist() if column.ndim == 1 else column for column in draws.values())
         each = (function(dict(zip(draws, draw, strict=True))) for draw in zip(*columns, strict=True))
         values = np.asarray(function(draws) if vectorised else list(each), float)
@@ -172,11 +172,11 @@ class Chains(Shown, Struct):
     stream: str
     level: float
     converged: bool
-    mean: Figures
-    median: Figures
-    interval: Figures
-    r_hat: Figures
-    effective_size: Figures
+    mean: Estimates
+    median: Estimates
+    interval: Estimates
+    r_hat: Estimates
+    effective_size: Estimates
     draws: Any
     undefined: dict[str, str]
 
@@ -199,18 +199,18 @@ class Pooled(Shown):
     def __init__(self, result: Any) -> None:
         self._fields = fields = msgpack.decode(result, type=dict[str, Raw])
         self.model: str = msgpack.decode(fields["model"])
-        self.prior: Figures = msgpack.decode(fields["prior"])
-        self.hyperparameters: Figures = msgpack.decode(fields["hyperparameters"])
+        self.prior: Estimates = msgpack.decode(fields["prior"])
+        self.hyperparameters: Estimates = msgpack.decode(fields["hyperparameters"])
         self.on_boundary: bool = msgpack.decode(fields["on_boundary"])
         self.notes: list[str] = msgpack.decode(fields["notes"])
 
     @cached_property
-    def mean(self) -> Figures:
-        return msgpack.decode(self._fields["mean"], type=Figures)
+    def mean(self) -> Estimates:
+        return msgpack.decode(self._fields["mean"], type=Estimates)
 
     @cached_property
-    def interval(self) -> Figures:
-        return msgpack.decode(self._fields["interval"], type=Figures)
+    def interval(self) -> Estimates:
+        return msgpack.decode(self._fields["interval"], type=Estimates)
 
     def layout(self) -> Layout:
         headers = ["stream", "mean", _interval(msgpack.decode(self._fields["level"]))]

@@ -32,26 +32,32 @@ def _fetch(client: Client) -> Iterator[bytes]:
 
 def _contents(state: "State", pattern: str) -> "Contents":
     from ..storage.portable import Contents
-    from ..streams.stream_batches import each_parcel
+    from ..streams.stream_batches import each_stream_batch
 
-    parcels = (parcel for parcel, _ in each_parcel(state.streams, state.streams.select(pattern)))
-    return Contents(parcels, [Configured(override.pattern, override.changes) for override in state.streams.overrides])
+    stream_batches = (
+        stream_batch for stream_batch, _ in each_stream_batch(state.streams, state.streams.select(pattern))
+    )
+    return Contents(
+        stream_batches, [Configured(override.pattern, override.changes) for override in state.streams.overrides]
+    )
 
 
 def _send(client: Client, contents: "Contents", pattern: str, replace: bool) -> int:
     from ..streams.packed import pack
     from ..streams.patterns import Glob
 
-    parcels = [parcel.only(Glob(pattern).matches(parcel.names)) for parcel in contents.parcels]
-    names = {name for parcel in parcels for name in parcel.names.tolist()}
+    stream_batches = [
+        stream_batch.only(Glob(pattern).matches(stream_batch.names)) for stream_batch in contents.stream_batches
+    ]
+    names = {name for stream_batch in stream_batches for name in stream_batch.names.tolist()}
     if not names and pattern != "*":
         raise Refused(f"no stream in the file matches {brief(pattern)}")
     if not replace and (taken := names.intersection(client.table(pattern, [])["stream"])):
         raise Refused(
             f"{len(taken)} of the streams exist, such as {brief(min(taken))}: nothing was loaded; see --replace"
         )
-    for parcel in parcels:
-        for piece, continues in parcel.pieces():
+    for stream_batch in stream_batches:
+        for piece, continues in stream_batch.pieces():
             existing: Any = "continue" if continues else "replace" if replace else "refuse"
             client.perform(Load(parcel=pack(piece), existing=existing), _anything)
     if pattern == "*":

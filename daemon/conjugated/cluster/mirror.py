@@ -43,8 +43,8 @@ async def mirror(node: Node, engine: Engine, subscribed: Callable[[], list[bytes
                 found: Gathered = result_of(reply, Gathered)
                 if found.position > positions.get(partition, 0):  # Another holder may be behind the last.
                     positions[partition] = found.position
-                    for parcel in found.parcels:
-                        post(functools.partial(_install, engine, parcel))
+                    for stream_batch in found.stream_batches:
+                        post(functools.partial(_install, engine, stream_batch))
 
 
 def _announce(engine: Engine, events: list[Alert]) -> None:
@@ -53,6 +53,6 @@ def _announce(engine: Engine, events: list[Alert]) -> None:
     log(logging.INFO, "alert", events=len(events), alert=last.name, stream=last.stream, state=last.state)
 
 
-def _install(engine: Engine, parcel: bytes) -> None:
+def _install(engine: Engine, stream_batch: bytes) -> None:
     with uninterrupted():
-        install(engine.streams, unpack_trusted(parcel), time.time())
+        install(engine.streams, unpack_trusted(stream_batch), time.time())

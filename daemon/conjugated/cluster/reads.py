@@ -69,11 +69,11 @@ class Reads:
         asked = (self.node.ask(partition, Gather(own, **options)) for partition, own in self.shares(pattern).items())
         gathered, now = [result_of(reply, Gathered) for reply in await all_of(asked)], self.node.members.now()
         engine = Engine(self._config, State(), now, self.node.budget)
-        claim(3 * sum(len(parcel) for each in gathered for parcel in each.parcels))
+        claim(3 * sum(len(stream_batch) for each in gathered for stream_batch in each.stream_batches))
         engine.backups = self._backups
         for each in gathered:
-            for parcel in each.parcels:
-                install(engine.streams, unpack_trusted(parcel), now)
+            for stream_batch in each.stream_batches:
+                install(engine.streams, unpack_trusted(stream_batch), now)
             for configured in each.configured:
                 engine.streams.override(Override(*configured))
         return engine, gathered

@@ -31,7 +31,7 @@ class Absorb(Body, tag="absorb"):
     producer: str
     sequence: int
     floor: int
-    parcels: list[bytes]
+    stream_batches: list[bytes]
     observations: int
     live: bool
 
@@ -109,7 +109,7 @@ AnyQuestion = Read | Gather | Changed
 
 class Gathered(Struct, array_like=True):
     position: int
-    parcels: list[bytes]
+    stream_batches: list[bytes]
     matching: int
     configured: list[Configured] = []
     answered: bool = False

@@ -27,7 +27,7 @@ from ..streams.clock import follow_clock
 from ..streams.columns import grown
 from ..streams.installing import absorb, growth
 from ..streams.packed import pack, unpack_trusted
-from ..streams.store import News
+from ..streams.store import Dirty
 from ..streams.stream_batches import extract
 from .bus import assemble
 from .records import (
@@ -148,22 +148,25 @@ class Replica(Dispatcher):
                 return first
         except ConjugatedError as error:
             return failure(error, None)
-        parcels = [(parcel, streams.names.find(parcel.names)) for parcel in map(unpack_trusted, summaries.parcels)]
+        stream_batches = [
+            (stream_batch, streams.names.find(stream_batch.names))
+            for stream_batch in map(unpack_trusted, summaries.stream_batches)
+        ]
         more_bytes = 0
-        for parcel, members in parcels:
-            tables = streams.table_of_kind[streams.kind_of[members]]
+        for stream_batch, members in stream_batches:
+            tables = streams.table_of_spec[streams.spec_of[members]]
             table = streams.tables.get(int(tables[0]))
-            if table is None or tables.min() != tables.max() or table.kind.table_key != parcel.kind.table_key:
+            if table is None or tables.min() != tables.max() or table.spec.table_key != stream_batch.spec.table_key:
                 return OUTDATED
-            new_labels, size = growth(streams, members, parcel, now)
+            new_labels, size = growth(streams, members, stream_batch, now)
             more_bytes += size
             labels = table.series_counts(streams.slot_of[members]) + new_labels
             # Near a limit the observations themselves are needed, to tell which of them are refused.
             if (new_labels.any() and labels.max() > self.engine.policy.most_labels) or more_bytes > streams.room(True):
                 return OUTDATED
-        for parcel, members in parcels:
-            absorb(streams, members, parcel, now)
-            streams.flag(members, News.LIVE * summaries.live)
+        for stream_batch, members in stream_batches:
+            absorb(streams, members, stream_batch, now)
+            streams.flag(members, Dirty.LIVE * summaries.live)
         verdict = success(Receipt(summaries.observations, []), None)
         producers.record(Answer(summaries.producer, summaries.floor, summaries.sequence, verdict))
         return verdict
@@ -180,13 +183,13 @@ class Replica(Dispatcher):
         if streams is not self._stamped:  # A compaction renumbered the streams, and flagged them all.
             self._changed_at, self._stamped = np.zeros(1, np.int64), streams
         self._changed_at = grown(self._changed_at, self._changed_at.size, streams.names.end)
-        self._changed_at[streams.take_news(News.PUBLISH)] = self.position
+        self._changed_at[streams.take_dirty(Dirty.PUBLISH)] = self.position
         fresh = np.flatnonzero(
-            (self._changed_at[: streams.names.end] > question.after) & (streams.kind_of[: streams.names.end] > 0)
+            (self._changed_at[: streams.names.end] > question.after) & (streams.spec_of[: streams.names.end] > 0)
         )
         numbers, texts = fresh.astype(np.uint32), streams.names.texts
         chosen = numbers[np.any([texts.start_with(prefix, numbers) for prefix in question.prefixes], axis=0)]
         return Gathered(self.position, self._packed(chosen), chosen.size)
 
     def _packed(self, chosen: Any) -> list[bytes]:
-        return [pack(parcel) for parcel, _ in extract(self.engine.streams, chosen)]
+        return [pack(stream_batch) for stream_batch, _ in extract(self.engine.streams, chosen)]

@@ -15,8 +15,8 @@ from ..observations.columns import Observations
 from ..streams.ingest import ingest
 from ..streams.packed import pack
 from ..streams.rules import Policy
-from ..streams.specs import Kind
-from ..streams.store import News, Streams
+from ..streams.specs import StreamSpec
+from ..streams.store import Dirty, Streams
 from ..streams.stream_batches import extract
 from ..streams.texts import Texts
 from .records import Absorb, Apply
@@ -43,27 +43,29 @@ def share(batch: ObserveMany, names: Texts, observations: Observations, position
 
 
 def summaries(
-    batch: ObserveMany, names: Texts, observations: Observations, kinds: list[Kind], partition_of: Any, now: float
+    batch: ObserveMany, names: Texts, observations: Observations, specs: list[StreamSpec], partition_of: Any, now: float
 ) -> Iterator[tuple[int, Absorb]]:
     """Nothing if any observation is refused or late, or only some are backfill: the holders then judge each."""
     assert batch.producer is not None and batch.sequence is not None and batch.floor is not None
     scratch = Streams()
     numbers = scratch.number(names)
-    for kind, members in groups(np.array([scratch.define(kind) for kind in kinds])):
-        scratch.assign(np.unique(numbers[members]), kind, now)
+    for spec, members in groups(np.array([scratch.define(spec) for spec in specs])):
+        scratch.assign(np.unique(numbers[members]), spec, now)
     ingest(scratch, Policy(has_alerts=True), names, observations, now)
     sizes = np.bincount(observations.codes, minlength=names.size)
-    used, live = np.unique(numbers[sizes > 0]), scratch.take_news(News.LIVE)
+    used, live = np.unique(numbers[sizes > 0]), scratch.take_dirty(Dirty.LIVE)
     if (
-        observations.verdicts.codes is not None
-        or observations.verdicts.late is not None
+        observations.rejections.codes is not None
+        or observations.rejections.late is not None
         or live.size not in (0, used.size)
     ):
         return
     counts = np.bincount(partition_of(names), sizes)
     for partition, members in groups(partition_of(scratch.names.texts.take(used))):
-        parcels = [pack(parcel) for parcel, _ in extract(scratch, used[members])]
+        stream_batches = [pack(stream_batch) for stream_batch, _ in extract(scratch, used[members])]
         yield (
             partition,
-            Absorb(batch.producer, batch.sequence, batch.floor, parcels, int(counts[partition]), bool(live.size)),
+            Absorb(
+                batch.producer, batch.sequence, batch.floor, stream_batches, int(counts[partition]), bool(live.size)
+            ),
         )

@@ -21,7 +21,7 @@ from ..streams.journaling import forget_changes
 from ..streams.packed import pack, unpack
 from ..streams.patterns import Glob
 from ..streams.records import Override
-from ..streams.specs import Kind
+from ..streams.specs import StreamSpec
 from ..streams.texts import Texts
 from .node import TRANSIENT
 from .reads import Reads, all_of, result_of
@@ -30,14 +30,14 @@ from .replica import OUTDATED
 from .splitting import VALUES_PER_NAME, as_record, share, summaries
 
 UNNUMBERED_SECONDS = 20.0
-MOST_KNOWN_KINDS = 200_000
+MOST_KNOWN_SPECS = 200_000
 
 
 class Writes:
     def __init__(self, reads: Reads) -> None:
         self.node, self._reads = reads.node, reads
         self._raw_only = [Glob(rule.match) for rule in self.node.config.changes]
-        self._kinds: dict[str, Kind | None] = {}  # As last seen; None where summaries will not do.
+        self._specs: dict[str, StreamSpec | None] = {}  # As last seen; None where summaries will not do.
         self._producer: str | None = None  # This daemon's own, for changes that come without a number.
         self._last_number, self._open_numbers = 0, set[int]()
 
@@ -102,10 +102,10 @@ class Writes:
             field, request = "pattern" if stream is None else "stream", await self._rehearsed(request, pattern or [])
             parts = {at: replace(request, **{field: own}) for at, own in self._reads.shares(pattern or []).items()}
         elif isinstance(request, messages.Load) and request.parcel is not None:
-            parcel = unpack(request.parcel)
-            homes = self.node.partition_of(parcel.names)
+            stream_batch = unpack(request.parcel)
+            homes = self.node.partition_of(stream_batch.names)
             parts = {
-                at: replace(request, parcel=pack(parcel.only(homes == at)) if at in homes else None)
+                at: replace(request, stream_batch=pack(stream_batch.only(homes == at)) if at in homes else None)
                 for at in (parts if request.configured else set(homes.tolist()))
             }
         elif hasattr(request, "stream"):
@@ -132,9 +132,9 @@ class Writes:
         names, observations = read_batch(batch, now)
         records: dict[int, AnyBody] = {}
         worth_it = len(observations) >= VALUES_PER_NAME * names.size > 0
-        kinds = [self._kinds.get(name) for name in names.tolist()] if worth_it else [None]
-        if None not in kinds:
-            records |= summaries(batch, names, observations, kinds, self.node.partition_of, now)  # type: ignore[arg-type]
+        specs = [self._specs.get(name) for name in names.tolist()] if worth_it else [None]
+        if None not in specs:
+            records |= summaries(batch, names, observations, specs, self.node.partition_of, now)  # type: ignore[arg-type]
         verdicts = await self._submit(records)
         outdated = [partition for partition, verdict in verdicts.items() if verdict == OUTDATED]
         positions: dict[int, Any] = {}
@@ -142,8 +142,8 @@ class Writes:
             positions = dict(groups(self.node.partition_of(names).take(observations.codes)))
             raw = outdated if records else positions
             verdicts |= await self._submit({at: share(batch, names, observations, positions[at]) for at in raw})
-            if worth_it and (outdated or not all(map(self._kinds.__contains__, names.tolist()))):
-                self.node.bus.spawn(self._learn_kinds(names))
+            if worth_it and (outdated or not all(map(self._specs.__contains__, names.tolist()))):
+                self.node.bus.spawn(self._learn_specs(names))
         receipts, refused = self._results(verdicts.values(), Receipt), dict[str, list[int]]()
         for partition, receipt in zip(verdicts, receipts, strict=True):
             for group in receipt.refused:
@@ -154,20 +154,20 @@ class Writes:
         accepted, late = (sum(getattr(receipt, field) for receipt in receipts) for field in ("accepted", "late"))
         return Receipt(accepted, groups_in_order, late)
 
-    async def _learn_kinds(self, names: Texts) -> None:
+    async def _learn_specs(self, names: Texts) -> None:
         listed = names.tolist()
-        self._kinds = self._kinds if len(self._kinds) < MOST_KNOWN_KINDS else {}
-        self._kinds |= dict.fromkeys(listed)
+        self._specs = self._specs if len(self._specs) < MOST_KNOWN_SPECS else {}
+        self._specs |= dict.fromkeys(listed)
         try:
             streams = (await self._reads.gather(listed))[0].streams
         except TRANSIENT:
-            self._kinds = {}
+            self._specs = {}
             raise
         watched = np.any([np.zeros(names.size, bool), *(glob.matches(names) for glob in self._raw_only)], axis=0)
         for name, number, is_watched in zip(
-            listed, streams.kind_of[streams.names.find(names)].tolist(), watched, strict=True
+            listed, streams.spec_of[streams.names.find(names)].tolist(), watched, strict=True
         ):
-            kind = streams.kinds.get(number)
-            if kind is None:  # It has had no value yet. Any settings do until then, since one will find them outdated.
-                kind = Kind(messages.Settings(model="normal", min=-1.5e100))
-            self._kinds[name] = kind if kind.settled and kind.model.statistic.mergeable and not is_watched else None
+            spec = streams.specs.get(number)
+            if spec is None:  # It has had no value yet. Any settings do until then, since one will find them outdated.
+                spec = StreamSpec(messages.Settings(model="normal", min=-1.5e100))
+            self._specs[name] = spec if spec.settled and spec.model.statistic.mergeable and not is_watched else None

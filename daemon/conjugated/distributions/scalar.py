@@ -30,14 +30,14 @@ class Scalar:
 
     __slots__ = ()
 
-    def below(self, x: Real) -> Real:
+    def cdf(self, x: Real) -> Real:
         raise NotImplementedError
 
-    def above(self, x: Real) -> Real:
+    def sf(self, x: Real) -> Real:
         raise NotImplementedError
 
     def tail(self, x: Real) -> Real:
-        return min(2 * self.below(x), 2 * self.above(x), 1.0)
+        return min(2 * self.cdf(x), 2 * self.sf(x), 1.0)
 
 
 @dataclass(slots=True)
@@ -51,10 +51,10 @@ class Normal(Scalar):
     def quantile(self, p: Real) -> Real:
         return self.mean + np.sqrt(self.variance) * special.ndtri(p)
 
-    def below(self, x: Real) -> Real:
+    def cdf(self, x: Real) -> Real:
         return special.ndtr((x - self.mean) / np.sqrt(self.variance))
 
-    def above(self, x: Real) -> Real:
+    def sf(self, x: Real) -> Real:
         return special.ndtr((self.mean - x) / np.sqrt(self.variance))
 
     def log_density(self, x: Real) -> Real:
@@ -76,10 +76,10 @@ class StudentT(Scalar):
     def quantile(self, p: Real) -> Real:
         return self.location + self.scale * special.stdtrit(self.freedom, p)
 
-    def below(self, x: Real) -> Real:
+    def cdf(self, x: Real) -> Real:
         return special.stdtr(self.freedom, (x - self.location) / self.scale)
 
-    def above(self, x: Real) -> Real:
+    def sf(self, x: Real) -> Real:
         return special.stdtr(self.freedom, (self.location - x) / self.scale)
 
     def log_density(self, x: Real) -> Real:
@@ -102,10 +102,10 @@ class Gamma(Scalar):
     def quantile(self, p: Real) -> Real:
         return special.gammaincinv(self.shape, p) / self.rate
 
-    def below(self, x: Real) -> Real:
+    def cdf(self, x: Real) -> Real:
         return special.gammainc(self.shape, np.maximum(x, 0) * self.rate)
 
-    def above(self, x: Real) -> Real:
+    def sf(self, x: Real) -> Real:
         return special.gammaincc(self.shape, np.maximum(x, 0) * self.rate)
 
     def draw(self, random: Generator, size: Any) -> Real:
@@ -123,10 +123,10 @@ class InverseGamma(Scalar):
     def quantile(self, p: Real) -> Real:
         return self.scale / special.gammainccinv(self.shape, p)
 
-    def below(self, x: Real) -> Real:
+    def cdf(self, x: Real) -> Real:
         return special.gammaincc(self.shape, self.scale / np.maximum(x, 0))
 
-    def above(self, x: Real) -> Real:
+    def sf(self, x: Real) -> Real:
         return special.gammainc(self.shape, self.scale / np.maximum(x, 0))
 
     def draw(self, random: Generator, size: Any) -> Real:
@@ -144,10 +144,10 @@ class Beta(Scalar):
     def quantile(self, p: Real) -> Real:
         return special.betaincinv(self.alpha, self.beta, p)
 
-    def below(self, x: Real) -> Real:
+    def cdf(self, x: Real) -> Real:
         return special.betainc(self.alpha, self.beta, np.clip(x, 0, 1))
 
-    def above(self, x: Real) -> Real:
+    def sf(self, x: Real) -> Real:
         return special.betaincc(self.alpha, self.beta, np.clip(x, 0, 1))
 
     def draw(self, random: Generator, size: Any) -> Real:
@@ -166,11 +166,11 @@ class LogStudentT(Scalar):
     def quantile(self, p: Real) -> Real:
         return np.exp(self.logarithm.quantile(p))
 
-    def below(self, x: Real) -> Real:
-        return self.logarithm.below(np.log(np.maximum(x, 0)))
+    def cdf(self, x: Real) -> Real:
+        return self.logarithm.cdf(np.log(np.maximum(x, 0)))
 
-    def above(self, x: Real) -> Real:
-        return self.logarithm.above(np.log(np.maximum(x, 0)))
+    def sf(self, x: Real) -> Real:
+        return self.logarithm.sf(np.log(np.maximum(x, 0)))
 
     def log_density(self, x: Real) -> Real:
         return self.logarithm.log_density(np.log(x)) - np.log(x)
@@ -192,10 +192,10 @@ class Tabulated(Scalar):
     def quantile(self, p: Real) -> Real:
         return np.searchsorted(np.cumsum(self._shares[:-1]), p * (1 - 1e-14)).astype(float)
 
-    def below(self, x: Real) -> Real:
+    def cdf(self, x: Real) -> Real:
         return self._shares[: int(x) + 1].sum()
 
-    def above(self, x: Real) -> Real:
+    def sf(self, x: Real) -> Real:
         return self._shares[int(x) :].sum()
 
     def log_density(self, x: Real) -> Real:

@@ -1,4 +1,4 @@
-"""Figures that may be undefined. One formula serves a single stream (scalars) and many (arrays)."""
+"""Estimates that may be undefined. One formula serves a single stream (scalars) and many (arrays)."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -6,7 +6,7 @@ import numpy as np
 
 # A NumPy scalar for one stream, or an array with an item for each of many.
 Real: TypeAlias = Any
-Figures: TypeAlias = dict[str, Any]
+Estimates: TypeAlias = dict[str, Any]
 
 NO_DATA = "there is no data yet"
 IMPROPER = "the posterior is improper: it needs more data, data that varies, or a proper prior"
@@ -20,17 +20,17 @@ class Undefined(NamedTuple):
     reason: str
 
 
-def unless(condition: Any, reason: str, figure: Any) -> Any:
-    """`figure`, except where `condition` holds: one stream then gets the reason, and many get NaN."""
+def unless(condition: Any, reason: str, estimate: Any) -> Any:
+    """`estimate`, except where `condition` holds: one stream then gets the reason, and many get NaN."""
     if type(condition) is np.ndarray:
-        return np.where(condition, np.nan, np.nan if type(figure) is Undefined else figure)
-    return Undefined(reason) if condition else figure
+        return np.where(condition, np.nan, np.nan if type(estimate) is Undefined else estimate)
+    return Undefined(reason) if condition else estimate
 
 
-def all_unless(condition: Any, reason: str, figures: Figures) -> Figures:
+def all_unless(condition: Any, reason: str, estimates: Estimates) -> Estimates:
     if type(condition) is not np.ndarray and not condition:
-        return figures
-    return {name: unless(condition, reason, figure) for name, figure in figures.items()}
+        return estimates
+    return {name: unless(condition, reason, estimate) for name, estimate in estimates.items()}
 
 
 def either(condition: Any, if_true: Real, if_false: Real) -> Real:

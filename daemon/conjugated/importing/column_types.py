@@ -20,7 +20,7 @@ _MISSING = r"(?i)^(|na|n/a|#n/a|nan|null|none|-+|\?)$"
 _NUMBER_WITH_UNIT = r"^[^\pL\d]{0,3}\d[\d.,' ]*[^\d]{0,4}$|^[A-Z]{3} ?\d[\d.,' ]*[.,]\d+$"
 
 
-class Cells(NamedTuple):
+class Accumulators(NamedTuple):
     """One column of values in a block."""
 
     names: list[str]
@@ -40,7 +40,7 @@ class Sorter:
         self._names = Spellings()
         self._sorts: dict[str, int | None] = {}
 
-    def split(self, cells: Cells, may_be_blank: bool) -> Iterator[tuple[int, Any, Any]]:
+    def split(self, cells: Accumulators, may_be_blank: bool) -> Iterator[tuple[int, Any, Any]]:
         """Each sort that occurs, with its rows and their values."""
         names, numbers, usable = cells.names, cells.numbers, cells.usable
         self._learn([name for name in names if name not in self._sorts])
@@ -55,7 +55,7 @@ class Sorter:
             rows = slice(None) if usable.all() else np.flatnonzero(usable)
             yield NUMBERS, rows, numbers[rows]
 
-    def _split_mixed(self, cells: Cells, is_number: Any, may_be_blank: bool) -> Iterator[tuple[int, Any, Any]]:
+    def _split_mixed(self, cells: Accumulators, is_number: Any, may_be_blank: bool) -> Iterator[tuple[int, Any, Any]]:
         texts, numbers, usable = as_text(cells.column), cells.numbers, cells.usable
         flags, blank = with_flags(np.full(len(texts), np.nan), texts), matching(texts, "^$")
         self._vote(cells, texts, is_number, np.isfinite(flags))
@@ -79,7 +79,7 @@ class Sorter:
         if (rows := np.flatnonzero(usable & labelled)).size:
             yield LABELS, rows, texts.take(rows)
 
-    def _vote(self, cells: Cells, texts: Any, is_number: Any, is_flag: Any) -> None:
+    def _vote(self, cells: Accumulators, texts: Any, is_number: Any, is_flag: Any) -> None:
         """Decides the sorts of streams that have none yet."""
         counted, codes = cells.usable & ~matching(texts, _MISSING), cells.codes
         each_sort = (is_number, is_flag, ~is_number & ~is_flag)

@@ -15,7 +15,7 @@ from conjugated_client.protocol.errors import brief
 from conjugated_client.protocol.messages import ObserveMany, Retract, Settings
 
 from .blocks import Block
-from .column_types import LABELS, SORTS, Cells, Sorter, with_flags
+from .column_types import LABELS, SORTS, Accumulators, Sorter, with_flags
 from .locale_parsing import Numbers, Spellings, Times, as_numpy, as_text
 from .plan import Plan
 from .tally import Tally
@@ -100,7 +100,7 @@ class Converter:
             own = [f"{name}.{column}" if name else column for name in names] if named_by_column else names
             values = np.column_stack([numbers[name] for name in plan.values]) if vector else numbers[column]
             for sort, rows, typed in self._sorter.split(
-                Cells(own, codes, columns[column], values, usable, lines, may_be_cut), wide
+                Accumulators(own, codes, columns[column], values, usable, lines, may_be_cut), wide
             ):
                 pieces[sort].append((rows, codes[rows] + np.uint32(len(every_name)), typed))
             every_name += own

@@ -13,7 +13,7 @@ from numpy.polynomial import legendre, polynomial
 
 from conjugated_client.protocol.errors import Refused
 
-from ..compiled.kernels import Cells, Floats, Offsets, OffsetsOut, Rows, inlined, kernel
+from ..compiled.kernels import Accumulators, Floats, Offsets, OffsetsOut, Rows, inlined, kernel
 from ..distributions.scalar import Beta, Gamma, InverseGamma, LogStudentT, Normal, StudentT
 from ..models.lognormal import LognormalMean
 
@@ -55,8 +55,8 @@ def describe(marginal: Any) -> tuple[int, Rows]:
             step = np.sqrt(variance / kappa + variance**2 / alpha / 4)
             link, columns = EXP, (_LOGNORMAL_MEAN, mean + variance / 2, 1, step, alpha, kappa, variance)
     curves = np.zeros((np.size(columns[CENTRE]), SHAPE + 3))
-    for column, figure in enumerate(columns):
-        curves[:, column] = figure
+    for column, estimate in enumerate(columns):
+        curves[:, column] = estimate
     return link, curves
 
 
@@ -119,7 +119,7 @@ def _emphasis(curves: Rows, i: int, t: float) -> float:
 
 
 @kernel
-def _lay_panels(curves: Rows, i: int, side: int, panels: Cells) -> int:
+def _lay_panels(curves: Rows, i: int, side: int, panels: Accumulators) -> int:
     """From the middle row outwards. Gives how many, or 0 if the tail does not end."""
     heights, top, edge = np.empty(_DEGREE), _log_density(curves, i, 0.0), 0.0
     mass = min(curves[i, STEP], 1.0)
@@ -153,7 +153,7 @@ def _lay_panels(curves: Rows, i: int, side: int, panels: Cells) -> int:
 
 
 @kernel
-def _tabulate(curves: Rows, starts: OffsetsOut, scratch: Cells) -> Rows:
+def _tabulate(curves: Rows, starts: OffsetsOut, scratch: Accumulators) -> Rows:
     panels = np.empty((16 * len(curves), scratch.shape[1]))
     for i in range(len(curves)):
         below, above = _lay_panels(curves, i, -1, scratch), _lay_panels(curves, i, 1, scratch)
@@ -228,9 +228,9 @@ class LogCurve:
     def __init__(self, marginal: LognormalMean) -> None:
         self._tables = tabulate(describe(marginal)[1])
 
-    def below(self, x: float) -> float:
+    def cdf(self, x: float) -> float:
         curve: Floats = self._tables.curves[0]
         return _below(*self._tables[1:], np.log(max(x, 0)) - curve[CENTRE])
 
-    def above(self, x: float) -> float:
-        return 1 - self.below(x)
+    def sf(self, x: float) -> float:
+        return 1 - self.cdf(x)

@@ -29,7 +29,7 @@ def compare(arms: Arms, parameter: str | None, largest: bool, baseline: str | No
         links.add(link)
         means[positions] = _finite_mean(marginal)
         if link == IDENTITY and base in positions:
-            near_zero = bool(ends[1] < np.ravel(marginal.below(0))[positions == base][0] < ends[2])
+            near_zero = bool(ends[1] < np.ravel(marginal.cdf(0))[positions == base][0] < ends[2])
     if (improper := np.isnan(curves[:, 0])).any():
         raise Refused(f"stream {brief(names[improper.argmax()])} cannot be compared yet: {IMPROPER}")
     if len(links) > 1:
@@ -45,7 +45,7 @@ def compare(arms: Arms, parameter: str | None, largest: bool, baseline: str | No
         quantiles = gap_quantiles(*tables, link, base, relative, ends).tolist()
         return {name: {"median": each[0], "interval": each[1:]} for name, each in zip(names, quantiles, strict=True)}
 
-    figures = {
+    estimates = {
         "p_best": dict(zip(names, np.clip(chances, 0, 1).tolist(), strict=True)),
         "expected_loss": dict(
             zip(names, losses if np.isfinite(best_mean) else [Undefined(INFINITE_MEAN)] * len(names), strict=True)
@@ -54,8 +54,8 @@ def compare(arms: Arms, parameter: str | None, largest: bool, baseline: str | No
         "lift": dict.fromkeys(names, Undefined(NEAR_ZERO)) if near_zero else gaps(relative=True),
     }
     undefined: dict[str, str] = {}
-    figures = {name: plain(figure, name, undefined) for name, figure in figures.items()}
-    return {"baseline": names[base], "level": level, **figures, "undefined": undefined}
+    estimates = {name: plain(estimate, name, undefined) for name, estimate in estimates.items()}
+    return {"baseline": names[base], "level": level, **estimates, "undefined": undefined}
 
 
 def _finite_mean(marginal: Any) -> Any:

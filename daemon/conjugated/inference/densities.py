@@ -13,11 +13,13 @@ _POINTS = 200
 def densities(arms: Arms, parameter: str | None) -> dict[str, Any]:
     """Each stream's prior and posterior density of one parameter, over one grid. None where improper."""
     names, curves, offered = arms.names(), {}, list[str]()
-    for position, sample in sorted(arms.samples(), key=lambda pair: pair[0]):
-        model, posterior = sample.kind.model, sample.posterior
-        offered = offered or list(leading(sample, posterior, 50))
+    for position, stats in sorted(arms.per_stream(), key=lambda pair: pair[0]):
+        model, posterior = stats.spec.model, stats.posterior
+        offered = offered or list(leading(stats, posterior, 50))
         parameter = parameter or next(iter(offered), None)
-        without_data = sample._replace(cells=sample.cells * (np.arange(sample.cells.shape[-1]) == 0) * model.labelled)
+        without_data = stats._replace(
+            accumulators=stats.accumulators * (np.arange(stats.accumulators.shape[-1]) == 0) * model.labelled
+        )
         for key, belief in (("posterior", posterior), ("prior", without_data.posterior)):
             if not model.improper(belief) and parameter in offered and not (model.labelled and len(offered) < 2):
                 curves[names[position], key] = scalar(model, belief, parameter)
@@ -29,7 +31,7 @@ def densities(arms: Arms, parameter: str | None) -> dict[str, Any]:
     for (name, key), (low, high) in spans.items():
         step = min(high - low, np.ptp(grid) if own else np.inf) / _POINTS / 4
         inside = np.clip(grid, min(low, *grid[:1]) + step, max(high, *grid[-1:]) - step) if own else grid
-        rise = curves[name, key].below(inside + step) - curves[name, key].below(inside - step)
+        rise = curves[name, key].cdf(inside + step) - curves[name, key].cdf(inside - step)
         streams[name][key] = listed(rise / (2 * step), grid.size)
     return {"parameter": parameter, "parameters": offered, "x": grid.tolist(), "streams": streams}
 

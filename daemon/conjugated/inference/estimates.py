@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..distributions.undefined import Figures, Undefined
+from ..distributions.undefined import Estimates, Undefined
 from ..models import AnyModel
-from ..streams.specs import Sample
+from ..streams.specs import SufficientStatistics
 
 OUT_OF_RANGE = "the figure is beyond the range of a double"
 
 # Each takes the model, its data, their posterior and the level of intervals.
-FIGURES: dict[str, Callable[[AnyModel, Any, Any, float], Figures]] = {
+ESTIMATES: dict[str, Callable[[AnyModel, Any, Any, float], Estimates]] = {
     "mle": lambda model, data, posterior, level: model.mle(data),
     "standard_error": lambda model, data, posterior, level: model.standard_error(data),
     "map": lambda model, data, posterior, level: model.map(posterior),
@@ -23,56 +23,56 @@ FIGURES: dict[str, Callable[[AnyModel, Any, Any, float], Figures]] = {
 }
 
 
-def plain(figure: Any, path: str, undefined: dict[str, str]) -> Any:
-    """Figures as Python numbers, lists and maps. What is undefined becomes None, with its reason noted."""
-    if isinstance(figure, float):
-        if math.isfinite(figure):
-            return float(figure)
+def plain(estimate: Any, path: str, undefined: dict[str, str]) -> Any:
+    """Estimates as Python numbers, lists and maps. What is undefined becomes None, with its reason noted."""
+    if isinstance(estimate, float):
+        if math.isfinite(estimate):
+            return float(estimate)
         undefined.setdefault(path, OUT_OF_RANGE)
         return None
-    if type(figure) is list:
-        return [plain(item, path, undefined) for item in figure]
-    if type(figure) is dict:
+    if type(estimate) is list:
+        return [plain(item, path, undefined) for item in estimate]
+    if type(estimate) is dict:
         return {
             name: float(item)
             if isinstance(item, float) and math.isfinite(item)
             else plain(item, f"{path}.{name}", undefined)
-            for name, item in figure.items()
+            for name, item in estimate.items()
         }
-    if type(figure) is Undefined:
-        undefined[path] = figure.reason
+    if type(estimate) is Undefined:
+        undefined[path] = estimate.reason
         return None
-    if type(figure) is np.ndarray:
-        if figure.dtype != object and np.isfinite(figure).all():
-            return figure.tolist()
-        return plain(figure.tolist(), path, undefined)
-    return plain(float(figure), path, undefined)
+    if type(estimate) is np.ndarray:
+        if estimate.dtype != object and np.isfinite(estimate).all():
+            return estimate.tolist()
+        return plain(estimate.tolist(), path, undefined)
+    return plain(float(estimate), path, undefined)
 
 
-def number(figure: Any) -> float | Undefined:
+def number(estimate: Any) -> float | Undefined:
     """A result that is one number."""
-    if type(figure) is Undefined:
-        return figure
-    return float(figure) if math.isfinite(figure) else Undefined(OUT_OF_RANGE)
+    if type(estimate) is Undefined:
+        return estimate
+    return float(estimate) if math.isfinite(estimate) else Undefined(OUT_OF_RANGE)
 
 
-def estimate(sample: Sample, stream: str, level: float) -> dict[str, Any]:
-    model, data = sample.kind.model, sample.data
+def all_estimates(stats: SufficientStatistics, stream: str, level: float) -> dict[str, Any]:
+    model, data = stats.spec.model, stats.data
     posterior = model.posterior(data)
     undefined: dict[str, str] = {}
-    figures = {
-        name: plain(compute(model, data, posterior, level), name, undefined) for name, compute in FIGURES.items()
+    estimates = {
+        name: plain(compute(model, data, posterior, level), name, undefined) for name, compute in ESTIMATES.items()
     }
-    figures["posterior"] = {"family": model.family, "params": figures["posterior"]}
+    estimates["posterior"] = {"family": model.family, "params": estimates["posterior"]}
     return {
         "stream": stream,
         "model": model.name,
-        "count": whole(sample.count),
-        "weight": float(sample.weight),
+        "count": whole(stats.count),
+        "weight": float(stats.weight),
         "level": level,
-        **figures,
+        **estimates,
         "undefined": undefined,
-        "notes": model.notes(sample.cells),
+        "notes": model.notes(stats.accumulators),
     }
 
 

@@ -14,14 +14,14 @@ from conjugated_client.protocol import messages
 from conjugated_client.protocol.errors import OverLimit, Refused
 
 from ..budget import claim
-from ..compiled.kernels import Cells, Floats, FloatsOut, Rows, kernel
+from ..compiled.kernels import Accumulators, Floats, FloatsOut, Rows, kernel
 from ..distributions.undefined import NO_DATA, Undefined
 from ..models.bernoulli import Outcomes
 from ..models.linear import COLLINEAR, Linear
 from ..models.normal_known_variance import NormalKnownVariance
 from ..models.rates import Events
 from ..statistics.moments import Moments
-from ..streams.specs import Sample
+from ..streams.specs import SufficientStatistics
 from .diagnostics import effective_size, r_hat
 from .estimates import plain
 from .packing import pack_numbers
@@ -47,9 +47,9 @@ class Likelihood(NamedTuple):
     names: list[str]
 
 
-def _likelihood(sample: Sample) -> Likelihood:
-    model, data = sample.kind.model, sample.data
-    if not sample.weight:
+def _likelihood(stats: SufficientStatistics) -> Likelihood:
+    model, data = stats.spec.model, stats.data
+    if not stats.weight:
         raise Refused(f"mcmc cannot run: {NO_DATA}")
     if isinstance(data, Outcomes):
         total = sum(data)
@@ -148,8 +148,8 @@ def _sample(likelihood: Likelihood, priors: Rows, power: float, size: int, rando
     return kept
 
 
-def mcmc(sample: Sample, request: messages.Mcmc, random: Generator) -> dict[str, Any]:
-    likelihood = _likelihood(sample)
+def mcmc(stats: SufficientStatistics, request: messages.Mcmc, random: Generator) -> dict[str, Any]:
+    likelihood = _likelihood(stats)
     names = likelihood.names
     if request.draws * len(names) ** 3 > MOST_WORK:
         raise OverLimit(f"with {len(names)} parameters, mcmc makes at most {MOST_WORK // len(names) ** 3} draws")
@@ -168,21 +168,21 @@ def mcmc(sample: Sample, request: messages.Mcmc, random: Generator) -> dict[str,
     )
     heavy = likelihood.form == _GAUSSIAN_AND_SPREAD and likelihood.sums[0] - likelihood.peak.size <= 2
     ends = [(1 - request.level) / 2, (1 + request.level) / 2]
-    figures: dict[str, Any] = {
+    estimates: dict[str, Any] = {
         "mean": {name: Undefined(HEAVY_TAILS) if heavy else x.mean() for name, x in chains.items()},
         "median": {name: np.median(x) for name, x in chains.items()},
         "interval": {name: np.quantile(x, ends) for name, x in chains.items()},
     }
     if not converged:
-        figures = {figure: dict.fromkeys(names, Undefined(NOT_CONVERGED)) for figure in figures}
+        estimates = {estimate: dict.fromkeys(names, Undefined(NOT_CONVERGED)) for estimate in estimates}
     undefined: dict[str, str] = {}
-    figures = {name: plain(figure, name, undefined) for name, figure in (figures | checks).items()}
+    estimates = {name: plain(estimate, name, undefined) for name, estimate in (estimates | checks).items()}
     draws = {name: pack_numbers(x.ravel()) for name, x in chains.items()} if converged else None
     return {
         "stream": request.stream,
         "level": request.level,
         "converged": converged,
-        **figures,
+        **estimates,
         "draws": draws,
         "undefined": undefined,
     }
@@ -224,7 +224,7 @@ def _run(
     log_widths: Rows,
     seed: int,
     x: FloatsOut,
-    draws: Cells,
+    draws: Accumulators,
 ) -> None:
     np.random.seed(seed)  # Numba's generator, of which each thread has its own.
     height, tried = _log_posterior(form, sums, peak, root, priors, power, x), x.copy()

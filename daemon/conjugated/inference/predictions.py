@@ -14,7 +14,7 @@ from ..distributions.undefined import Undefined
 from ..models import AnyModel
 from ..models.base import Given
 from ..streams.corrections import screen_all
-from ..streams.specs import Kind, Sample
+from ..streams.specs import StreamSpec, SufficientStatistics
 from .arms import Arms, proper_posterior
 from .estimates import plain
 
@@ -22,14 +22,14 @@ Asking = messages.Predict | messages.Classify
 
 
 @functools.lru_cache(maxsize=256)
-def _unbounded(kind: Kind) -> AnyModel:
+def _unbounded(spec: StreamSpec) -> AnyModel:
     """A value outside min and max cannot be observed, but one may ask how surprising it would be."""
-    return Kind(msgspec.structs.replace(kind.settings, min=None, max=None)).model
+    return StreamSpec(msgspec.structs.replace(spec.settings, min=None, max=None)).model
 
 
-def _read(kind: Kind, stream: str, request: Asking, now: float) -> tuple[Any, Given]:
+def _read(spec: StreamSpec, stream: str, request: Asking, now: float) -> tuple[Any, Given]:
     """Checks the value and what is given with it, as for an observation."""
-    model, value = _unbounded(kind), request.value
+    model, value = _unbounded(spec), request.value
     if (
         value is None
         and request.trials is request.exposure is request.features is None
@@ -58,28 +58,28 @@ def _labels_in(value: Any) -> list[str]:
     return [value] if isinstance(value, str) else list(value) if isinstance(value, dict) else []
 
 
-def predict(sample: Sample, request: messages.Predict, now: float) -> dict[str, Any]:
-    value, given = _read(sample.kind, request.stream, request, now)
-    sample = sample.with_labels(_labels_in(value))
-    model = sample.kind.model
-    next_value = model.predictive(proper_posterior(sample, request.stream), given)
+def predict(stats: SufficientStatistics, request: messages.Predict, now: float) -> dict[str, Any]:
+    value, given = _read(stats.spec, request.stream, request, now)
+    stats = stats.with_labels(_labels_in(value))
+    model = stats.spec.model
+    next_value = model.predictive(proper_posterior(stats, request.stream), given)
     interval: Any = [next_value.quantile((1 + side * request.level) / 2) for side in (-1, 1)]
-    figures = {
+    estimates = {
         "mean": next_value.expectation(),
         "interval": interval[0] if type(interval[0]) is Undefined else interval,
         "quantiles": [next_value.quantile(p) for p in request.quantiles],
         "quantile_levels": request.quantiles,
     }
     if value is not None:
-        figures |= {"log_density": next_value.log_density(value), "tail_probability": next_value.tail(value)}
+        estimates |= {"log_density": next_value.log_density(value), "tail_probability": next_value.tail(value)}
     undefined: dict[str, str] = {}
-    figures = {name: plain(figure, name, undefined) for name, figure in figures.items()}
+    estimates = {name: plain(estimate, name, undefined) for name, estimate in estimates.items()}
     return {
         "stream": request.stream,
         "level": request.level,
-        **figures,
+        **estimates,
         "undefined": undefined,
-        "notes": model.notes(sample.cells),
+        "notes": model.notes(stats.accumulators),
     }
 
 
@@ -87,16 +87,19 @@ def classify(arms: Arms, request: messages.Classify, now: float) -> dict[str, fl
     names = arms.names()
     if request.value is None:
         raise Refused("classify needs a value")
-    if len({parcel.kind.model.discrete for parcel, _ in arms.parcels}) > 1:
+    if len({stream_batch.spec.model.discrete for stream_batch, _ in arms.stream_batches}) > 1:
         raise Refused("some of the streams give probabilities and others densities, which cannot be compared")
-    asked = {parcel.kind: _read(parcel.kind, parcel.names.text(0), request, now) for parcel, _ in arms.parcels}
+    asked = {
+        stream_batch.spec: _read(stream_batch.spec, stream_batch.names.text(0), request, now)
+        for stream_batch, _ in arms.stream_batches
+    }
     logs, shares = np.empty((2, len(names)))
     labels = {label for value, _ in asked.values() for label in _labels_in(value)}
     claim(200 * len(labels) * len(names))
-    for position, sample in arms.samples(labels, shown=labels):
-        value, given = asked[sample.kind]
-        next_value = sample.kind.model.predictive(proper_posterior(sample, names[position]), given)
-        logs[position], shares[position] = next_value.log_density(value), sample.weight
+    for position, stats in arms.per_stream(labels, shown=labels):
+        value, given = asked[stats.spec]
+        next_value = stats.spec.model.predictive(proper_posterior(stats, names[position]), given)
+        logs[position], shares[position] = next_value.log_density(value), stats.weight
     if request.priors is not None:
         if request.priors.keys() != set(names) or not 0 < sum(request.priors.values()) < np.inf:
             raise Refused(f"priors must give each of the streams a share, not all 0; got {brief(request.priors)}")

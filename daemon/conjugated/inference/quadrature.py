@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.polynomial import legendre
 
-from ..compiled.kernels import Cells, Floats, FloatsOut, Offsets, Rows, inlined, kernel
+from ..compiled.kernels import Accumulators, Floats, FloatsOut, Offsets, Rows, inlined, kernel
 from .curves import CENTRE, EXP, IDENTITY, LEFT, RIGHT, SCALE, STEP, evaluate, find_panel, linked, quantile
 
 _NODES, _WEIGHTS = legendre.leggauss(10)
@@ -14,7 +14,9 @@ BEATEN, DENSITY, EARLIER = range(3)
 
 
 @kernel
-def _look(curves: Rows, starts: Offsets, panels: Rows, origin: float, u: float, largest: bool, seen: Cells) -> float:
+def _look(
+    curves: Rows, starts: Offsets, panels: Rows, origin: float, u: float, largest: bool, seen: Accumulators
+) -> float:
     """The chance that u beats every curve. Notes each one's share of that, and its density."""
     product = 1.0
     for i in range(len(curves)):

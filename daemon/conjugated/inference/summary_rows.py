@@ -1,4 +1,4 @@
-"""The few figures of a stream that fit a row, a chart or a metric."""
+"""The few estimates of a stream that fit a row, a chart or a metric."""
 
 import math
 from collections.abc import Iterator
@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from ..distributions.undefined import Figures, Undefined
+from ..distributions.undefined import Estimates, Undefined
 from ..models.lognormal import LognormalMean
-from ..streams.specs import Sample
+from ..streams.specs import SufficientStatistics
 from .arms import Arms
 
 MOST_PARAMETERS = 8
 
 
-def figure_of(figures: Figures, name: str) -> Any:
+def estimate_of(estimates: Estimates, name: str) -> Any:
     """By a name such as "p" or "mean[1]"; NaN if it is undefined."""
-    whole, *items = [name] if name in figures else name.replace("]", "").split("[")
-    figure = figures[whole]
-    return np.nan if type(figure) is Undefined else figure[tuple(map(int, items))] if items else figure
+    whole, *items = [name] if name in estimates else name.replace("]", "").split("[")
+    estimate = estimates[whole]
+    return np.nan if type(estimate) is Undefined else estimate[tuple(map(int, items))] if items else estimate
 
 
-def leading(sample: Sample, posterior: Any, most: int) -> dict[str, Any]:
+def leading(stats: SufficientStatistics, posterior: Any, most: int) -> dict[str, Any]:
     """The distributions of the parameters that people look at first."""
-    model = sample.kind.model
+    model = stats.spec.model
     scalars = {name: each for name, each in model.scalars(posterior).items() if type(each) is not LognormalMean}
     if model.labelled:
         names = [posterior.labels[position] for position in np.argsort(-posterior.alpha, kind="stable")[:most]]
@@ -32,38 +32,40 @@ def leading(sample: Sample, posterior: Any, most: int) -> dict[str, Any]:
     return {name: scalars[name] for name in names}
 
 
-def figures(sample: Sample, marginals: dict[str, Any], posterior: Any, level: float) -> dict[str, dict[str, Any]]:
-    """For each of these parameters. Where the sample is of many streams, each figure is an array."""
-    model = sample.kind.model
-    points = {"mle": model.mle(sample.data), "map": model.map(posterior), "mean": model.mean(posterior)}
+def estimates(
+    stats: SufficientStatistics, marginals: dict[str, Any], posterior: Any, level: float
+) -> dict[str, dict[str, Any]]:
+    """For each of these parameters. Where the sample is of many streams, each estimate is an array."""
+    model = stats.spec.model
+    points = {"mle": model.mle(stats.data), "map": model.map(posterior), "mean": model.mean(posterior)}
     unknown = model.improper(posterior) | (model.labelled and len(posterior.labels) == 1)
     ends = {"low": (1 - level) / 2, "high": (1 + level) / 2}
     return {
-        name: {point: figure_of(each, name) for point, each in points.items()}
+        name: {point: estimate_of(each, name) for point, each in points.items()}
         | {end: np.where(unknown, np.nan, marginal.quantile(p)) for end, p in ends.items()}
         for name, marginal in marginals.items()
     }
 
 
-def listed(figure: Any, size: int) -> list[float | None]:
-    return [x if math.isfinite(x) else None for x in np.broadcast_to(figure, size).tolist()]
+def listed(estimate: Any, size: int) -> list[float | None]:
+    return [x if math.isfinite(x) else None for x in np.broadcast_to(estimate, size).tolist()]
 
 
-def headlines(arms: Arms, level: float, most: int) -> list[dict[str, Any]]:
+def summary_rows(arms: Arms, level: float, most: int) -> list[dict[str, Any]]:
     """A row for each stream, in their order."""
     rows: list[dict[str, Any]] = [{"stream": name} for name in arms.names()]
-    for positions, sample in _samples(arms):
-        posterior, size = sample.posterior, len(positions)
-        each = figures(sample, leading(sample, posterior, most), posterior, level)
-        columns = {name: {key: listed(figure, size) for key, figure in own.items()} for name, own in each.items()}
+    for positions, stats in _samples(arms):
+        posterior, size = stats.posterior, len(positions)
+        each = estimates(stats, leading(stats, posterior, most), posterior, level)
+        columns = {name: {key: listed(estimate, size) for key, estimate in own.items()} for name, own in each.items()}
         for item, (position, count, weight) in enumerate(
-            zip(positions, listed(sample.count, size), listed(sample.weight, size), strict=True)
+            zip(positions, listed(stats.count, size), listed(stats.weight, size), strict=True)
         ):
             parameters = [
                 {"name": name} | {key: column[item] for key, column in own.items()} for name, own in columns.items()
             ]
             rows[position] |= {
-                "model": sample.kind.model.name,
+                "model": stats.spec.model.name,
                 "count": count,
                 "weight": weight,
                 "parameters": parameters,
@@ -73,19 +75,22 @@ def headlines(arms: Arms, level: float, most: int) -> list[dict[str, Any]]:
 
 def sort_keys(arms: Arms, by: str) -> Any:
     """For each stream its count, its model's rank or its leading MLE."""
-    keys, models = np.full(arms.size, np.nan), sorted(parcel.kind.model.name for parcel, _ in arms.parcels)
-    for positions, sample in _samples(arms):
-        model = sample.kind.model
+    keys, models = (
+        np.full(arms.size, np.nan),
+        sorted(stream_batch.spec.model.name for stream_batch, _ in arms.stream_batches),
+    )
+    for positions, stats in _samples(arms):
+        model = stats.spec.model
         if by != "estimate":
-            keys[positions] = sample.count if by == "count" else models.index(model.name)
-        for name in leading(sample, sample.posterior, 1) if by == "estimate" else ():
-            keys[positions] = figure_of(model.mle(sample.data), name)
+            keys[positions] = stats.count if by == "count" else models.index(model.name)
+        for name in leading(stats, stats.posterior, 1) if by == "estimate" else ():
+            keys[positions] = estimate_of(model.mle(stats.data), name)
     return keys
 
 
-def _samples(arms: Arms) -> Iterator[tuple[Any, Sample]]:
-    for parcel, positions in arms.parcels:
-        if parcel.kind.model.vectorised:
-            yield positions, Sample(parcel.kind, parcel.cells_at(arms.at, arms.now))
+def _samples(arms: Arms) -> Iterator[tuple[Any, SufficientStatistics]]:
+    for stream_batch, positions in arms.stream_batches:
+        if stream_batch.spec.model.vectorised:
+            yield positions, SufficientStatistics(stream_batch.spec, stream_batch.accumulators_at(arms.at, arms.now))
         else:
-            yield from zip(positions[:, None], parcel.samples(arms.at, arms.now), strict=True)
+            yield from zip(positions[:, None], stream_batch.per_stream(arms.at, arms.now), strict=True)

@@ -13,7 +13,7 @@ from conjugated_client.protocol.messages import Settings
 
 from ..compiled.kernels import ABSENT, Floats
 from ..distributions.scalar import Marginal, Predictive
-from ..distributions.undefined import IMPROPER, Figures, Real, all_unless
+from ..distributions.undefined import IMPROPER, Estimates, Real, all_unless
 from ..observations.columns import Encoded, Observations
 from ..statistics.base import Statistic
 
@@ -57,8 +57,8 @@ class Model(ABC, Generic[Data, Posterior]):
     extras: ClassVar[tuple[str, ...]] = ()  # Of trials, exposure and features, those that it takes.
     parameter: ClassVar[str | None] = None  # The one that streams are compared by, if that goes without saying.
     discrete: ClassVar[bool] = False
-    labelled: ClassVar[bool] = False  # A cell for each label, in place of one for the stream.
-    vectorised: ClassVar[bool] = True  # Its formulas take many streams' cells at once.
+    labelled: ClassVar[bool] = False  # An accumulator for each label, in place of one for the stream.
+    vectorised: ClassVar[bool] = True  # Its formulas take many streams' accumulators at once.
 
     statistic: Statistic
     prior: Posterior
@@ -92,14 +92,14 @@ class Model(ABC, Generic[Data, Posterior]):
         return Encoded(self.check_range(observations, observations.numbers(self.wrong_value)))
 
     @abstractmethod
-    def read(self, cells: Floats, labels: Sequence[str]) -> Data:
-        """Names the numbers in one stream's cell, in its labels' cells, or in many streams' cells."""
+    def read(self, accumulators: Floats, labels: Sequence[str]) -> Data:
+        """Names the numbers in the accumulators of one stream, of its labels, or of many streams."""
 
     @abstractmethod
-    def mle(self, data: Data) -> Figures: ...
+    def mle(self, data: Data) -> Estimates: ...
 
     @abstractmethod
-    def standard_error(self, data: Data) -> Figures:
+    def standard_error(self, data: Data) -> Estimates:
         """From the Fisher information at the MLE."""
 
     @abstractmethod
@@ -109,14 +109,14 @@ class Model(ABC, Generic[Data, Posterior]):
     def posterior(self, data: Data) -> Posterior: ...
 
     @abstractmethod
-    def params(self, posterior: Posterior) -> Figures:
+    def params(self, posterior: Posterior) -> Estimates:
         """The posterior in the form that a prior is given in."""
 
     @abstractmethod
     def improper(self, posterior: Posterior) -> Any: ...
 
     @abstractmethod
-    def mode(self, posterior: Posterior) -> Figures:
+    def mode(self, posterior: Posterior) -> Estimates:
         """The joint mode of a proper posterior."""
 
     @abstractmethod
@@ -133,7 +133,7 @@ class Model(ABC, Generic[Data, Posterior]):
         """The distribution of each single number that can be asked about."""
         return self.marginals(posterior)
 
-    def draw(self, posterior: Posterior, random: Generator, size: int) -> Figures:
+    def draw(self, posterior: Posterior, random: Generator, size: int) -> Estimates:
         """From the joint posterior. A model with several parameters overrides it."""
         ((name, only),) = self.scalars(posterior).items()
         return {name: only.draw(random, size)}
@@ -142,21 +142,21 @@ class Model(ABC, Generic[Data, Posterior]):
         """As if so many more labels were known. Only a model of labels has any."""
         return posterior
 
-    def notes(self, cells: Floats) -> list[str]:
+    def notes(self, accumulators: Floats) -> list[str]:
         """What a reader must know to take a stream's answers rightly."""
         return []
 
     def why_improper(self, posterior: Posterior) -> str:
         return IMPROPER
 
-    def map(self, posterior: Posterior) -> Figures:
+    def map(self, posterior: Posterior) -> Estimates:
         return all_unless(self.improper(posterior), self.why_improper(posterior), self.mode(posterior))
 
-    def mean(self, posterior: Posterior) -> Figures:
+    def mean(self, posterior: Posterior) -> Estimates:
         means = {name: marginal.expectation() for name, marginal in self.marginals(posterior).items()}
         return all_unless(self.improper(posterior), self.why_improper(posterior), means)
 
-    def interval(self, posterior: Posterior, level: float) -> Figures:
+    def interval(self, posterior: Posterior, level: float) -> Estimates:
         low, high = (1 - level) / 2, (1 + level) / 2
         marginals = self.marginals(posterior).items()
         intervals = {name: [marginal.quantile(low), marginal.quantile(high)] for name, marginal in marginals}

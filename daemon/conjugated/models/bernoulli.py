@@ -9,14 +9,14 @@ from scipy.special import betaln, xlog1py, xlogy
 from conjugated_client.protocol.errors import OverLimit
 from conjugated_client.protocol.messages import Settings
 
-from ..compiled.kernels import Cells, Codes, Floats, Mask, Rows, kernel
+from ..compiled.kernels import Accumulators, Codes, Floats, Mask, Rows, kernel
 from ..distributions.scalar import Beta, Tabulated
 from ..distributions.undefined import (
     IMPROPER_PRIOR,
     NO_DATA,
     NO_UNIQUE_MODE,
     ON_BOUNDARY,
-    Figures,
+    Estimates,
     Real,
     either,
     unless,
@@ -44,24 +44,30 @@ class Outcomes(NamedTuple):
 
 
 class OutcomeSums(Sums):
-    def fold(self, cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats) -> None:
-        _fold(cells, targets, codes, values, sizes, weights)
+    def update(
+        self, accumulators: Accumulators, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats
+    ) -> None:
+        _update(accumulators, targets, codes, values, sizes, weights)
 
-    def possible(self, cells: Rows) -> Mask:
-        adds_up = np.isclose(cells[:, SUCCESSES] + cells[:, FAILURES], cells[:, WEIGHT], rtol=1e-6, atol=0)
-        return np.asarray(super().possible(cells) & adds_up)
+    def possible(self, accumulators: Rows) -> Mask:
+        adds_up = np.isclose(
+            accumulators[:, SUCCESSES] + accumulators[:, FAILURES], accumulators[:, WEIGHT], rtol=1e-6, atol=0
+        )
+        return np.asarray(super().possible(accumulators) & adds_up)
 
 
 @kernel
-def _fold(cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats) -> None:
+def _update(
+    accumulators: Accumulators, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats
+) -> None:
     for i in range(codes.size):
-        cell, successes = targets[codes[i]], values[i]
+        accumulator, successes = targets[codes[i]], values[i]
         trials = sizes[i] if sizes.size else 1.0
         weight = weights[i] if weights.size else 1.0
-        cells[cell, COUNT] += trials
-        cells[cell, WEIGHT] += weight * trials
-        cells[cell, SUCCESSES] += weight * successes
-        cells[cell, FAILURES] += weight * (trials - successes)
+        accumulators[accumulator, COUNT] += trials
+        accumulators[accumulator, WEIGHT] += weight * trials
+        accumulators[accumulator, SUCCESSES] += weight * successes
+        accumulators[accumulator, FAILURES] += weight * (trials - successes)
 
 
 class Bernoulli(Model[Outcomes, Beta]):
@@ -89,14 +95,14 @@ class Bernoulli(Model[Outcomes, Beta]):
         observations.refuse(values > trials, "cannot have more successes than trials")
         return Encoded(values, trials)
 
-    def read(self, cells: Floats, labels: Sequence[str]) -> Outcomes:
-        return Outcomes(cells.T[SUCCESSES], cells.T[FAILURES])
+    def read(self, accumulators: Floats, labels: Sequence[str]) -> Outcomes:
+        return Outcomes(accumulators.T[SUCCESSES], accumulators.T[FAILURES])
 
-    def mle(self, data: Outcomes) -> Figures:
+    def mle(self, data: Outcomes) -> Estimates:
         trials = data.successes + data.failures
         return {"p": unless(trials == 0, NO_DATA, data.successes / trials)}
 
-    def standard_error(self, data: Outcomes) -> Figures:
+    def standard_error(self, data: Outcomes) -> Estimates:
         trials = data.successes + data.failures
         error = np.sqrt(data.successes / trials * (data.failures / trials) / trials)
         return {"p": unless(trials == 0, NO_DATA, unless(error == 0, ON_BOUNDARY, error))}
@@ -108,13 +114,13 @@ class Bernoulli(Model[Outcomes, Beta]):
     def posterior(self, data: Outcomes) -> Beta:
         return Beta(self.prior.alpha + data.successes, self.prior.beta + data.failures)
 
-    def params(self, posterior: Beta) -> Figures:
+    def params(self, posterior: Beta) -> Estimates:
         return {"alpha": posterior.alpha, "beta": posterior.beta}
 
     def improper(self, posterior: Beta) -> Any:
         return (posterior.alpha <= 0) | (posterior.beta <= 0)
 
-    def mode(self, posterior: Beta) -> Figures:
+    def mode(self, posterior: Beta) -> Estimates:
         """A shape below 1 puts the mode at that end; with both below 1, or both 1, there is no single one."""
         alpha, beta = posterior.alpha, posterior.beta
         mode = either(alpha < 1, 0.0, either(beta < 1, 1.0, (alpha - 1) / ((alpha - 1) + (beta - 1))))

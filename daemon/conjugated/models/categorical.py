@@ -11,7 +11,7 @@ from conjugated_client.protocol.errors import Refused, brief
 from conjugated_client.protocol.limits import NAME_RULE, is_name
 from conjugated_client.protocol.messages import Settings
 
-from ..compiled.kernels import Cells, Codes, Floats, kernel, prefetch
+from ..compiled.kernels import Accumulators, Codes, Floats, kernel, prefetch
 from ..distributions.scalar import Beta
 from ..distributions.undefined import (
     IMPROPER,
@@ -19,7 +19,7 @@ from ..distributions.undefined import (
     NO_DATA,
     NO_UNIQUE_MODE,
     ON_BOUNDARY,
-    Figures,
+    Estimates,
     Real,
     Undefined,
     all_unless,
@@ -59,7 +59,7 @@ class Dirichlet(NamedTuple):
 
     # As the predictive distribution. A value is a label, or a map of counts that stands for one sequence.
 
-    def expectation(self) -> Figures:
+    def expectation(self) -> Estimates:
         return _by_label(self.labels, self.alpha / self.alpha.sum())
 
     def quantile(self, p: Real) -> Real:
@@ -84,22 +84,24 @@ def _log_rise(start: Real, steps: Real) -> Real:
 
 
 class LabelSums(Sums):
-    def fold(self, cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats) -> None:
-        _fold(cells, targets, codes, sizes, weights)
+    def update(
+        self, accumulators: Accumulators, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats
+    ) -> None:
+        _update(accumulators, targets, codes, sizes, weights)
 
 
 @kernel
-def _fold(cells: Cells, targets: Codes, codes: Codes, sizes: Floats, weights: Floats) -> None:
+def _update(accumulators: Accumulators, targets: Codes, codes: Codes, sizes: Floats, weights: Floats) -> None:
     for i in range(codes.size):
         if i + 16 < codes.size:
-            prefetch(cells, targets[codes[i + 16]] * cells.shape[1])
-        cell, repeats = targets[codes[i]], sizes[i] if sizes.size else 1.0
-        cells[cell, COUNT] += repeats
-        cells[cell, WEIGHT] += repeats * weights[i] if weights.size else repeats
+            prefetch(accumulators, targets[codes[i + 16]] * accumulators.shape[1])
+        accumulator, repeats = targets[codes[i]], sizes[i] if sizes.size else 1.0
+        accumulators[accumulator, COUNT] += repeats
+        accumulators[accumulator, WEIGHT] += repeats * weights[i] if weights.size else repeats
 
 
-def _by_label(labels: list[str], figures: Floats) -> Figures:
-    return dict(zip(labels, figures.tolist(), strict=True))
+def _by_label(labels: list[str], estimates: Floats) -> Estimates:
+    return dict(zip(labels, estimates.tolist(), strict=True))
 
 
 class Categorical(Model[Counts, Dirichlet]):
@@ -137,17 +139,19 @@ class Categorical(Model[Counts, Dirichlet]):
     def encode(self, observations: Observations) -> Encoded:
         return encode_labels(observations, self._allowed, self.wrong_value)
 
-    def read(self, cells: Floats, labels: Sequence[str]) -> Counts:
+    def read(self, accumulators: Floats, labels: Sequence[str]) -> Counts:
         """A label whose observations were all taken back, or have left the window, is no longer among those seen."""
-        seen = {label: weight for label, (count, weight) in zip(labels, cells[:, :2].tolist(), strict=True) if count}
+        seen = {
+            label: weight for label, (count, weight) in zip(labels, accumulators[:, :2].tolist(), strict=True) if count
+        }
         every = self.prior.labels if self.closed else sorted(seen.keys() | self._alphas.keys())
         return Counts(every, np.array([seen.get(label, 0.0) for label in every]))
 
-    def mle(self, data: Counts) -> Figures:
+    def mle(self, data: Counts) -> Estimates:
         total = data.weights.sum()
         return all_unless(total == 0, NO_DATA, _by_label(data.labels, data.weights / total))
 
-    def standard_error(self, data: Counts) -> Figures:
+    def standard_error(self, data: Counts) -> Estimates:
         total = data.weights.sum()
         each = Dirichlet(*data).each()
         errors = _by_label(data.labels, np.sqrt(each.alpha / total * (each.beta / total) / total))
@@ -170,13 +174,13 @@ class Categorical(Model[Counts, Dirichlet]):
             return posterior
         return Dirichlet([*posterior.labels, _UNSEEN], np.append(posterior.alpha, labels * self._other_alpha))
 
-    def params(self, posterior: Dirichlet) -> Figures:
+    def params(self, posterior: Dirichlet) -> Estimates:
         return {"alpha": _by_label(*posterior)}
 
     def improper(self, posterior: Dirichlet) -> Any:
         return not posterior.labels or bool((posterior.alpha <= 0).any())
 
-    def mode(self, posterior: Dirichlet) -> Figures:
+    def mode(self, posterior: Dirichlet) -> Estimates:
         """An alpha below 1 makes the density infinite on a face, which is one point only at a corner."""
         labels, alpha = posterior
         strong = alpha >= 1
@@ -191,7 +195,7 @@ class Categorical(Model[Counts, Dirichlet]):
         marginals.pop(_UNSEEN, None)
         return marginals
 
-    def interval(self, posterior: Dirichlet, level: float) -> Figures:
+    def interval(self, posterior: Dirichlet, level: float) -> Estimates:
         if len(posterior.labels) == 1:
             return {posterior.labels[0]: Undefined(ONE_LABEL)}
         ends = posterior.each().quantile(np.array([[1 - level], [1 + level]]) / 2)
@@ -204,8 +208,8 @@ class Categorical(Model[Counts, Dirichlet]):
     def predictive(self, posterior: Dirichlet, given: Given) -> Dirichlet:
         return posterior
 
-    def draw(self, posterior: Dirichlet, random: Generator, size: int) -> Figures:
+    def draw(self, posterior: Dirichlet, random: Generator, size: int) -> Estimates:
         return dict(zip(posterior.labels, random.dirichlet(posterior.alpha, size).T, strict=True))
 
-    def notes(self, cells: Floats) -> list[str]:
+    def notes(self, accumulators: Floats) -> list[str]:
         return [] if self.closed else [OPEN_SET]

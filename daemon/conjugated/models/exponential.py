@@ -25,10 +25,10 @@ class Lomax(Scalar):
     def quantile(self, p: Real) -> Real:
         return self.scale * np.expm1(-np.log1p(-p) / self.shape)
 
-    def below(self, x: Real) -> Real:
+    def cdf(self, x: Real) -> Real:
         return -np.expm1(-self.shape * np.log1p(x / self.scale))
 
-    def above(self, x: Real) -> Real:
+    def sf(self, x: Real) -> Real:
         return np.exp(-self.shape * np.log1p(x / self.scale))
 
     def log_density(self, x: Real) -> Real:
@@ -46,8 +46,8 @@ class Exponential(RateModel):
         observations.refuse_outside(encoded.values, 0, np.inf, self.wrong_value)
         return encoded
 
-    def read(self, cells: Floats, labels: Sequence[str]) -> Events:
-        durations = Moments.read(cells)
+    def read(self, accumulators: Floats, labels: Sequence[str]) -> Events:
+        durations = Moments.read(accumulators)
         return Events(durations.weight, durations.weight * durations.mean, 0.0)
 
     def predictive(self, posterior: Gamma, given: Given) -> Lomax:

@@ -15,7 +15,16 @@ from conjugated_client.protocol.messages import Settings
 
 from ..compiled.kernels import Floats, Rows
 from ..distributions.scalar import LOG_2PI, InverseGamma, Marginal, StudentT
-from ..distributions.undefined import IMPROPER, IMPROPER_PRIOR, NO_DATA, ON_BOUNDARY, Figures, Real, all_unless, unless
+from ..distributions.undefined import (
+    IMPROPER,
+    IMPROPER_PRIOR,
+    NO_DATA,
+    ON_BOUNDARY,
+    Estimates,
+    Real,
+    all_unless,
+    unless,
+)
 from ..observations.columns import Encoded, Observations
 from ..statistics.scatter import RunningScatter, Scatter, singular, triangular
 from .base import Finite, Given, Location, Model, NonNegative, Params, parse
@@ -87,8 +96,8 @@ class Linear(Model[Scatter, Fit]):
     def encode(self, observations: Observations) -> Encoded:
         return Encoded(self.design.encode(observations, super().encode(observations).values))
 
-    def read(self, cells: Floats, labels: Sequence[str]) -> Scatter:
-        return self.statistic.read(cells)
+    def read(self, accumulators: Floats, labels: Sequence[str]) -> Scatter:
+        return self.statistic.read(accumulators)
 
     def least_squares(self, data: Scatter) -> Fit:
         """Its beta is half the residual sum of squares."""
@@ -116,18 +125,18 @@ class Linear(Model[Scatter, Fit]):
             factor[:-1, :-1], centred, uncentre, level, prior.alpha + data.weight / 2, np.float64(beta), identified
         )
 
-    def _figures(self, coefficients: Any, variance: Any) -> Figures:
+    def _estimates(self, coefficients: Any, variance: Any) -> Estimates:
         return {**self.design.named(coefficients), "variance": variance}
 
-    def mle(self, data: Scatter) -> Figures:
+    def mle(self, data: Scatter) -> Estimates:
         fit = self.least_squares(data)
-        figures = all_unless(not fit.identified, COLLINEAR, self._figures(fit.mean, 2 * fit.beta / data.weight))
-        return all_unless(data.weight == 0, NO_DATA, figures)
+        estimates = all_unless(not fit.identified, COLLINEAR, self._estimates(fit.mean, 2 * fit.beta / data.weight))
+        return all_unless(data.weight == 0, NO_DATA, estimates)
 
-    def standard_error(self, data: Scatter) -> Figures:
+    def standard_error(self, data: Scatter) -> Estimates:
         fit = self.least_squares(data)
         variance = 2 * fit.beta / data.weight
-        errors = self._figures(
+        errors = self._estimates(
             np.linalg.norm(fit.spread, axis=1) * np.sqrt(variance), variance * np.sqrt(2 / data.weight)
         )
         errors = all_unless(not fit.identified, COLLINEAR, all_unless(variance == 0, ON_BOUNDARY, errors))
@@ -145,10 +154,10 @@ class Linear(Model[Scatter, Fit]):
     def posterior(self, data: Scatter) -> Fit:
         return self._fit(data, self.prior) if data.weight else self.prior
 
-    def params(self, posterior: Fit) -> Figures:
+    def params(self, posterior: Fit) -> Estimates:
         root, unknown = posterior.kappa_root, posterior is not self.prior and not posterior.identified
-        figures = all_unless(unknown, COLLINEAR, {"mean": posterior.mean, "beta": posterior.beta})
-        return {"mean": figures["mean"], "kappa": root.T @ root, "alpha": posterior.alpha, "beta": figures["beta"]}
+        estimates = all_unless(unknown, COLLINEAR, {"mean": posterior.mean, "beta": posterior.beta})
+        return {"mean": estimates["mean"], "kappa": root.T @ root, "alpha": posterior.alpha, "beta": estimates["beta"]}
 
     def improper(self, posterior: Fit) -> Any:
         return not (posterior.identified and posterior.alpha > 0 and posterior.beta > 0)
@@ -158,18 +167,18 @@ class Linear(Model[Scatter, Fit]):
             IMPROPER if posterior.identified or posterior is self.prior else f"the posterior is improper: {COLLINEAR}"
         )
 
-    def mode(self, posterior: Fit) -> Figures:
-        return self._figures(posterior.mean, posterior.beta / (posterior.alpha + len(posterior.root) / 2 + 1))
+    def mode(self, posterior: Fit) -> Estimates:
+        return self._estimates(posterior.mean, posterior.beta / (posterior.alpha + len(posterior.root) / 2 + 1))
 
     def marginals(self, posterior: Fit) -> Mapping[str, Marginal]:
         scales = np.linalg.norm(posterior.spread, axis=1) * np.sqrt(posterior.beta / posterior.alpha)
         each = [StudentT(2 * posterior.alpha, *pair) for pair in zip(posterior.mean, scales, strict=True)]
-        return self._figures(each, InverseGamma(posterior.alpha, posterior.beta))
+        return self._estimates(each, InverseGamma(posterior.alpha, posterior.beta))
 
-    def draw(self, posterior: Fit, random: Generator, size: int) -> Figures:
+    def draw(self, posterior: Fit, random: Generator, size: int) -> Estimates:
         variance = InverseGamma(posterior.alpha, posterior.beta).draw(random, size)
         noise = posterior.spread @ random.standard_normal((len(posterior.root), size))
-        return self._figures(posterior.mean[:, None] + noise * np.sqrt(variance), variance)
+        return self._estimates(posterior.mean[:, None] + noise * np.sqrt(variance), variance)
 
     def log_evidence(self, data: Scatter) -> Real:
         gain = self.posterior(data).log_normaliser() - self.prior.log_normaliser()

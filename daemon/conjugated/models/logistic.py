@@ -14,9 +14,9 @@ from numpy.random import Generator
 from conjugated_client.protocol.errors import Refused
 from conjugated_client.protocol.messages import Settings
 
-from ..compiled.kernels import Cells, Codes, Floats, Rows, inlined, kernel
+from ..compiled.kernels import Accumulators, Codes, Floats, Rows, inlined, kernel
 from ..distributions.scalar import Marginal, Normal, Tabulated
-from ..distributions.undefined import NO_DATA, Figures, Real, all_unless
+from ..distributions.undefined import NO_DATA, Estimates, Real, all_unless
 from ..observations.columns import Encoded, Observations
 from ..statistics.base import COUNT, WEIGHT, Field, Statistic
 from .base import Given, Model, Params
@@ -56,13 +56,15 @@ class Filter(Statistic):
         self.dimension = size + 1
         self.nanoseconds = 1000 + 2 * size * size
 
-    def fold(self, cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats) -> None:
-        _fold(cells, targets, codes, values, weights, self._start, self._size, self._intercept)
+    def update(
+        self, accumulators: Accumulators, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats
+    ) -> None:
+        _update(accumulators, targets, codes, values, weights, self._start, self._size, self._intercept)
 
-    def merge(self, cells: Cells, targets: Codes, summaries: Rows) -> None:
+    def merge(self, accumulators: Accumulators, targets: Codes, summaries: Rows) -> None:
         raise Refused(APPROXIMATE)
 
-    def subtract(self, cell: Floats, summary: Floats, others: Floats) -> Floats:
+    def subtract(self, accumulator: Floats, summary: Floats, others: Floats) -> Floats:
         raise Refused(APPROXIMATE)
 
 
@@ -129,8 +131,8 @@ def _tilt(mean: float, variance: float, weight: float) -> tuple[float, float, fl
 
 
 @kernel
-def _fold(
-    cells: Cells,
+def _update(
+    accumulators: Accumulators,
     targets: Codes,
     codes: Codes,
     values: Floats,
@@ -141,33 +143,33 @@ def _fold(
 ) -> None:
     x, along, width, root = np.ones(size), np.empty(size), size - intercept + 1, MEAN + size
     for i in range(codes.size):
-        cell, weight = cells[targets[codes[i]]], weights[i] if weights.size else 1.0
-        if cell[COUNT] == 0:
-            cell[MEAN : MEAN + start.size] = start
-        cell[COUNT] += 1.0
-        cell[WEIGHT] += weight
+        accumulator, weight = accumulators[targets[codes[i]]], weights[i] if weights.size else 1.0
+        if accumulator[COUNT] == 0:
+            accumulator[MEAN : MEAN + start.size] = start
+        accumulator[COUNT] += 1.0
+        accumulator[WEIGHT] += weight
         sign, mean, variance = 2 * values[(i + 1) * width - 1] - 1, 0.0, 0.0
         for j in range(width - 1):
             x[j + intercept] = values[i * width + j]
         along[:] = 0.0
         for j in range(size):
-            mean += cell[MEAN + j] * x[j]
+            mean += accumulator[MEAN + j] * x[j]
             for k in range(size):
-                along[k] += cell[root + j * size + k] * x[j]
+                along[k] += accumulator[root + j * size + k] * x[j]
         for k in range(size):
             variance += along[k] * along[k]
         log_mass, shift, lost = _tilt(sign * mean, variance, weight)
-        cell[LOG_EVIDENCE] += log_mass
+        accumulator[LOG_EVIDENCE] += log_mass
         if variance > 0.0:
             shrink = lost / (1 + math.sqrt(1 - lost))
             for j in range(size):
                 gain = 0.0
                 for k in range(size):
-                    gain += cell[root + j * size + k] * along[k]
+                    gain += accumulator[root + j * size + k] * along[k]
                 gain /= variance
-                cell[MEAN + j] += gain * sign * shift
+                accumulator[MEAN + j] += gain * sign * shift
                 for k in range(size):
-                    cell[root + j * size + k] -= gain * along[k] * shrink
+                    accumulator[root + j * size + k] -= gain * along[k] * shrink
 
 
 class Logistic(Model[Gaussian, Gaussian]):
@@ -199,13 +201,13 @@ class Logistic(Model[Gaussian, Gaussian]):
             observations.refuse_outside(observations.weights, 0, 1e12, "is logistic, so it takes weights up to 1e12")
         return Encoded(rows)
 
-    def read(self, cells: Floats, labels: Sequence[str]) -> Gaussian:
-        if not cells[COUNT]:
+    def read(self, accumulators: Floats, labels: Sequence[str]) -> Gaussian:
+        if not accumulators[COUNT]:
             return self.prior
-        mean, spread = (cells[self.statistic.columns[name]] for name in ("mean", "spread"))
-        return Gaussian(mean, spread.reshape(mean.size, -1), cells[WEIGHT], cells[LOG_EVIDENCE])
+        mean, spread = (accumulators[self.statistic.columns[name]] for name in ("mean", "spread"))
+        return Gaussian(mean, spread.reshape(mean.size, -1), accumulators[WEIGHT], accumulators[LOG_EVIDENCE])
 
-    def _without_prior(self, data: Gaussian) -> tuple[Figures, Figures]:
+    def _without_prior(self, data: Gaussian) -> tuple[Estimates, Estimates]:
         """The mean and deviations of the approximation divided by the prior, in the former's own units."""
         prior = np.linalg.solve(self.prior.spread, np.column_stack([data.spread, data.mean - self.prior.mean]))
         from_data, directions = np.linalg.eigh(np.eye(data.mean.size) - prior[:, :-1].T @ prior[:, :-1])
@@ -216,10 +218,10 @@ class Logistic(Model[Gaussian, Gaussian]):
         mle, errors = (self.design.named(x) for x in (mean, np.linalg.norm(spread, axis=1)))
         return all_unless(from_data[0] < 0.9, reason, mle), all_unless(from_data[0] < 0.9, reason, errors)
 
-    def mle(self, data: Gaussian) -> Figures:
+    def mle(self, data: Gaussian) -> Estimates:
         return self._without_prior(data)[0]
 
-    def standard_error(self, data: Gaussian) -> Figures:
+    def standard_error(self, data: Gaussian) -> Estimates:
         return self._without_prior(data)[1]
 
     def log_likelihood(self, data: Gaussian, params: dict[str, Any]) -> Real:
@@ -228,19 +230,19 @@ class Logistic(Model[Gaussian, Gaussian]):
     def posterior(self, data: Gaussian) -> Gaussian:
         return data
 
-    def params(self, posterior: Gaussian) -> Figures:
+    def params(self, posterior: Gaussian) -> Estimates:
         return {"mean": posterior.mean, "covariance": posterior.spread @ posterior.spread.T}
 
     def improper(self, posterior: Gaussian) -> Any:
         return False
 
-    def mode(self, posterior: Gaussian) -> Figures:
+    def mode(self, posterior: Gaussian) -> Estimates:
         return self.design.named(posterior.mean)
 
     def marginals(self, posterior: Gaussian) -> Mapping[str, Marginal]:
         return self.design.named(map(Normal, posterior.mean, posterior.deviations() ** 2))
 
-    def draw(self, posterior: Gaussian, random: Generator, size: int) -> Figures:
+    def draw(self, posterior: Gaussian, random: Generator, size: int) -> Estimates:
         noise = posterior.spread @ random.standard_normal((posterior.mean.size, size))
         return self.design.named(posterior.mean[:, None] + noise)
 
@@ -252,5 +254,5 @@ class Logistic(Model[Gaussian, Gaussian]):
         mean, variance = float(x @ posterior.mean), float(((x @ posterior.spread) ** 2).sum())
         return Tabulated(np.array([_tilt(sign * mean, variance, 1.0)[0] for sign in (-1, 1)]))
 
-    def notes(self, cells: Floats) -> list[str]:
+    def notes(self, accumulators: Floats) -> list[str]:
         return [APPROXIMATE]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ..distributions.scalar import InverseGamma, LogStudentT, Marginal, Predictive
-from ..distributions.undefined import INFINITE_MEAN, NO_DATA, ON_BOUNDARY, Figures, Real, Undefined, unless
+from ..distributions.undefined import INFINITE_MEAN, NO_DATA, ON_BOUNDARY, Estimates, Real, Undefined, unless
 from ..observations.columns import Encoded, Observations
 from ..statistics.moments import Moments, RunningMoments
 from .base import Given, Location, Params, Positive, parse
@@ -33,8 +33,8 @@ class LognormalMean(NamedTuple):
         return np.exp(random.normal(self.of.mean + variance / 2, np.sqrt(variance / self.of.kappa)))
 
 
-def _on_logs(figures: Mapping[str, Any], median: Any) -> Figures:
-    return {"log_mean": figures["mean"], "log_variance": figures["variance"], "median": median}
+def _on_logs(estimates: Mapping[str, Any], median: Any) -> Estimates:
+    return {"log_mean": estimates["mean"], "log_variance": estimates["variance"], "median": median}
 
 
 class Lognormal(NormalModel):
@@ -48,10 +48,10 @@ class Lognormal(NormalModel):
         observations.refuse_outside(values, 5e-324, np.inf, self.wrong_value)
         return Encoded(np.log(values))
 
-    def mle(self, data: Moments) -> Figures:
+    def mle(self, data: Moments) -> Estimates:
         return _on_logs(super().mle(data), unless(data.weight == 0, NO_DATA, np.exp(data.mean)))
 
-    def standard_error(self, data: Moments) -> Figures:
+    def standard_error(self, data: Moments) -> Estimates:
         """The median's is by the delta method."""
         median = unless(data.squares == 0, ON_BOUNDARY, np.exp(data.mean) * np.sqrt(data.squares) / data.weight)
         return _on_logs(super().standard_error(data), unless(data.weight == 0, NO_DATA, median))
@@ -60,7 +60,7 @@ class Lognormal(NormalModel):
         point = parse(params, Point, "params")
         return data.normal_log_likelihood(point.log_mean, point.log_variance) - data.weight * data.mean
 
-    def mode(self, posterior: NormalInverseGamma) -> Figures:
+    def mode(self, posterior: NormalInverseGamma) -> Estimates:
         """The mode in log_mean and log_variance, with the median that it implies."""
         return _on_logs(super().mode(posterior), np.exp(posterior.mean))
 
@@ -70,7 +70,7 @@ class Lognormal(NormalModel):
     def scalars(self, posterior: NormalInverseGamma) -> Mapping[str, Any]:
         return {**self.marginals(posterior), "mean": LognormalMean(posterior)}
 
-    def draw(self, posterior: NormalInverseGamma, random: Generator, size: int) -> Figures:
+    def draw(self, posterior: NormalInverseGamma, random: Generator, size: int) -> Estimates:
         logs = super().draw(posterior, random, size)
         return _on_logs(logs, np.exp(logs["mean"]))
 

@@ -18,7 +18,7 @@ from ..distributions.undefined import (
     INFINITE_MEAN,
     NO_DATA,
     ON_BOUNDARY,
-    Figures,
+    Estimates,
     Real,
     Undefined,
     all_unless,
@@ -147,13 +147,13 @@ class MultivariateNormal(Model[Scatter, NormalInverseWishart]):
         )
         return Encoded(self.check_range(observations, rows))
 
-    def read(self, cells: Floats, labels: Sequence[str]) -> Scatter:
-        return self.statistic.read(cells)
+    def read(self, accumulators: Floats, labels: Sequence[str]) -> Scatter:
+        return self.statistic.read(accumulators)
 
-    def mle(self, data: Scatter) -> Figures:
+    def mle(self, data: Scatter) -> Estimates:
         return all_unless(data.weight == 0, NO_DATA, {"mean": data.mean, "covariance": _covariance(data)})
 
-    def standard_error(self, data: Scatter) -> Figures:
+    def standard_error(self, data: Scatter) -> Estimates:
         covariance = _covariance(data)
         spread = np.sqrt(np.diag(covariance))
         errors = {"mean": spread, "covariance": np.hypot(covariance, np.outer(spread, spread))}
@@ -180,13 +180,13 @@ class MultivariateNormal(Model[Scatter, NormalInverseWishart]):
         mean = blend(prior.mean, prior.kappa, data.mean, data.weight)
         return NormalInverseWishart(mean, kappa, prior.nu + data.weight, root, definite)
 
-    def params(self, posterior: NormalInverseWishart) -> Figures:
+    def params(self, posterior: NormalInverseWishart) -> Estimates:
         return {"mean": posterior.mean, "kappa": posterior.kappa, "nu": posterior.nu, "scale": posterior.scale}
 
     def improper(self, posterior: NormalInverseWishart) -> Any:
         return not (self.dimension and posterior.definite and posterior.kappa > 0 and posterior.freedom > 0)
 
-    def mode(self, posterior: NormalInverseWishart) -> Figures:
+    def mode(self, posterior: NormalInverseWishart) -> Estimates:
         return {"mean": posterior.mean, "covariance": posterior.scale / (posterior.nu + self.dimension + 2)}
 
     def marginals(self, posterior: NormalInverseWishart) -> Mapping[str, Marginal]:
@@ -199,7 +199,7 @@ class MultivariateNormal(Model[Scatter, NormalInverseWishart]):
             f"covariance[{i}][{i}]": InverseGamma(variances.shape, variances.scale[i]) for i in items
         }
 
-    def draw(self, posterior: NormalInverseWishart, random: Generator, size: int) -> Figures:
+    def draw(self, posterior: NormalInverseWishart, random: Generator, size: int) -> Estimates:
         """By Bartlett's decomposition."""
         items = np.arange(self.dimension)
         bartlett = np.tril(random.standard_normal((size, self.dimension, self.dimension)), -1)

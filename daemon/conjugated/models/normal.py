@@ -15,7 +15,7 @@ from ..distributions.undefined import (
     IMPROPER_PRIOR,
     NO_DATA,
     ON_BOUNDARY,
-    Figures,
+    Estimates,
     Real,
     all_unless,
     blend,
@@ -79,13 +79,13 @@ class NormalModel(Model[Moments, NormalInverseGamma]):
         prior = self.parse_prior(Prior, {"mean": 0, "kappa": 0, "alpha": -0.5, "beta": 0})
         self.prior = NormalInverseGamma(*np.array([prior.mean, prior.kappa, prior.alpha, prior.beta]))
 
-    def read(self, cells: Floats, labels: Sequence[str]) -> Moments:
-        return Moments.read(cells)
+    def read(self, accumulators: Floats, labels: Sequence[str]) -> Moments:
+        return Moments.read(accumulators)
 
-    def mle(self, data: Moments) -> Figures:
+    def mle(self, data: Moments) -> Estimates:
         return all_unless(data.weight == 0, NO_DATA, {"mean": data.mean, "variance": data.squares / data.weight})
 
-    def standard_error(self, data: Moments) -> Figures:
+    def standard_error(self, data: Moments) -> Estimates:
         variance = data.squares / data.weight
         errors = {"mean": np.sqrt(variance / data.weight), "variance": variance * np.sqrt(2 / data.weight)}
         return all_unless(data.weight == 0, NO_DATA, all_unless(variance == 0, ON_BOUNDARY, errors))
@@ -97,19 +97,19 @@ class NormalModel(Model[Moments, NormalInverseGamma]):
     def posterior(self, data: Moments) -> NormalInverseGamma:
         return self.prior.after(data)
 
-    def params(self, posterior: NormalInverseGamma) -> Figures:
+    def params(self, posterior: NormalInverseGamma) -> Estimates:
         return posterior._asdict()
 
     def improper(self, posterior: NormalInverseGamma) -> Any:
         return (posterior.kappa <= 0) | (posterior.alpha <= 0) | (posterior.beta <= 0)
 
-    def mode(self, posterior: NormalInverseGamma) -> Figures:
+    def mode(self, posterior: NormalInverseGamma) -> Estimates:
         return {"mean": posterior.mean, "variance": posterior.beta / (posterior.alpha + 1.5)}
 
     def marginals(self, posterior: NormalInverseGamma) -> Mapping[str, Marginal]:
         return {"mean": posterior.of_mean(), "variance": InverseGamma(posterior.alpha, posterior.beta)}
 
-    def draw(self, posterior: NormalInverseGamma, random: Generator, size: int) -> Figures:
+    def draw(self, posterior: NormalInverseGamma, random: Generator, size: int) -> Estimates:
         variance = InverseGamma(posterior.alpha, posterior.beta).draw(random, size)
         return {"mean": random.normal(posterior.mean, np.sqrt(variance / posterior.kappa)), "variance": variance}
 

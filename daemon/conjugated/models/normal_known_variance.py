@@ -10,7 +10,7 @@ from conjugated_client.protocol.messages import Settings
 
 from ..compiled.kernels import Floats
 from ..distributions.scalar import LOG_2PI, Normal
-from ..distributions.undefined import IMPROPER, IMPROPER_PRIOR, NO_DATA, Figures, Real, blend, unless
+from ..distributions.undefined import IMPROPER, IMPROPER_PRIOR, NO_DATA, Estimates, Real, blend, unless
 from ..statistics.moments import Moments, RunningMoments
 from .base import Given, Location, Model, Params, Positive, parse
 
@@ -47,13 +47,13 @@ class NormalKnownVariance(Model[Moments, Belief]):
         prior = self.parse_prior(Prior, {"mean": 0, "variance": None})
         self.prior = Belief(np.float64(prior.mean), self.variance / (prior.variance or np.inf))
 
-    def read(self, cells: Floats, labels: Sequence[str]) -> Moments:
-        return Moments.read(cells)
+    def read(self, accumulators: Floats, labels: Sequence[str]) -> Moments:
+        return Moments.read(accumulators)
 
-    def mle(self, data: Moments) -> Figures:
+    def mle(self, data: Moments) -> Estimates:
         return {"mean": unless(data.weight == 0, NO_DATA, data.mean)}
 
-    def standard_error(self, data: Moments) -> Figures:
+    def standard_error(self, data: Moments) -> Estimates:
         return {"mean": unless(data.weight == 0, NO_DATA, np.sqrt(self.variance / data.weight))}
 
     def log_likelihood(self, data: Moments, params: dict[str, Any]) -> Real:
@@ -64,14 +64,14 @@ class NormalKnownVariance(Model[Moments, Belief]):
         prior = self.prior
         return Belief(blend(prior.mean, prior.weight, data.mean, data.weight), prior.weight + data.weight)
 
-    def params(self, posterior: Belief) -> Figures:
+    def params(self, posterior: Belief) -> Estimates:
         variance = unless(self.improper(posterior), IMPROPER, self.variance / posterior.weight)
         return {"mean": posterior.mean, "variance": variance}
 
     def improper(self, posterior: Belief) -> Any:
         return posterior.weight == 0
 
-    def mode(self, posterior: Belief) -> Figures:
+    def mode(self, posterior: Belief) -> Estimates:
         return {"mean": posterior.mean}
 
     def marginals(self, posterior: Belief) -> dict[str, Normal]:

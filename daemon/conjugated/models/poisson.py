@@ -9,7 +9,7 @@ from scipy.special import betainc, betaincc, betaln, gammaln, xlogy
 
 from conjugated_client.protocol.limits import LARGEST_VALUE
 
-from ..compiled.kernels import Cells, Codes, Floats, Mask, Rows, kernel
+from ..compiled.kernels import Accumulators, Codes, Floats, Mask, Rows, kernel
 from ..distributions.scalar import Gamma, Scalar
 from ..distributions.undefined import Real
 from ..observations.columns import Encoded, Observations
@@ -22,31 +22,41 @@ _LOG_FACTORIALS = gammaln(np.arange(1 << 14) + 1.0)
 
 
 class EventSums(Sums):
-    def fold(self, cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats) -> None:
-        _fold(cells, targets, codes, values, sizes, weights, _LOG_FACTORIALS)
+    def update(
+        self, accumulators: Accumulators, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats
+    ) -> None:
+        _update(accumulators, targets, codes, values, sizes, weights, _LOG_FACTORIALS)
 
-    def possible(self, cells: Rows) -> Mask:
-        return np.asarray(super().possible(cells) & ((cells[:, EXPOSURE] > 0) | (cells[:, EVENTS] == 0)))
+    def possible(self, accumulators: Rows) -> Mask:
+        return np.asarray(
+            super().possible(accumulators) & ((accumulators[:, EXPOSURE] > 0) | (accumulators[:, EVENTS] == 0))
+        )
 
 
 @kernel
-def _fold(
-    cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats, log_factorials: Floats
+def _update(
+    accumulators: Accumulators,
+    targets: Codes,
+    codes: Codes,
+    values: Floats,
+    sizes: Floats,
+    weights: Floats,
+    log_factorials: Floats,
 ) -> None:
     for i in range(codes.size):
-        cell, events = targets[codes[i]], values[i]
+        accumulator, events = targets[codes[i]], values[i]
         weight = weights[i] if weights.size else 1.0
         log_base = -log_factorials[np.uint32(events)] if events < log_factorials.size else -math.lgamma(events + 1)
         exposure, rate = 1.0, events
         if sizes.size:
             exposure, rate = sizes[i], events / sizes[i]
             log_base += events * math.log(exposure)
-        cells[cell, COUNT] += 1.0
-        cells[cell, WEIGHT] += weight
-        cells[cell, EVENTS] += weight * events
-        cells[cell, EXPOSURE] += weight * exposure
-        cells[cell, LOG_BASE] += weight * log_base
-        cells[cell, SQUARES] += weight * events * rate
+        accumulators[accumulator, COUNT] += 1.0
+        accumulators[accumulator, WEIGHT] += weight
+        accumulators[accumulator, EVENTS] += weight * events
+        accumulators[accumulator, EXPOSURE] += weight * exposure
+        accumulators[accumulator, LOG_BASE] += weight * log_base
+        accumulators[accumulator, SQUARES] += weight * events * rate
 
 
 @dataclass(slots=True)
@@ -60,13 +70,13 @@ class NegativeBinomial(Scalar):
     def quantile(self, p: Real) -> Real:
         low, high = -1.0, np.ceil(self.expectation() / (1 - p))  # Markov's inequality.
         while low < (middle := np.floor((low + high) / 2)) < high:
-            low, high = (low, middle) if self.below(middle) >= p else (middle, high)
+            low, high = (low, middle) if self.cdf(middle) >= p else (middle, high)
         return high
 
-    def below(self, x: Real) -> Real:
+    def cdf(self, x: Real) -> Real:
         return betaincc(x + 1, self.shape, self.odds / (1 + self.odds))
 
-    def above(self, x: Real) -> Real:
+    def sf(self, x: Real) -> Real:
         return betainc(x, self.shape, self.odds / (1 + self.odds)) if x else 1.0
 
     def log_density(self, x: Real) -> Real:
@@ -99,20 +109,20 @@ class Poisson(RateModel):
         observations.refuse_outside(exposure, 1 / LARGEST_VALUE, LARGEST_VALUE, reason)
         return Encoded(counts, exposure)
 
-    def read(self, cells: Floats, labels: Sequence[str]) -> Events:
-        return Events(*cells.T[EVENTS:SQUARES])
+    def read(self, accumulators: Floats, labels: Sequence[str]) -> Events:
+        return Events(*accumulators.T[EVENTS:SQUARES])
 
     def predictive(self, posterior: Gamma, given: Given) -> NegativeBinomial:
         return NegativeBinomial(posterior.shape, given.exposure / posterior.rate)
 
-    def notes(self, cells: Floats) -> list[str]:
+    def notes(self, accumulators: Floats) -> list[str]:
         """Pearson's dispersion, which is 1 for Poisson counts, once it is far above that and beyond chance."""
-        events, size = cells[EVENTS], min(cells[COUNT], cells[WEIGHT])
+        events, size = accumulators[EVENTS], min(accumulators[COUNT], accumulators[WEIGHT])
         if size < 20 or events < 20:
             return []
-        dispersion = (cells[SQUARES] * cells[EXPOSURE] / events - events) / cells[WEIGHT]
-        chance = math.sqrt((2 + cells[WEIGHT] / events) / size)
-        if dispersion < max(1.5, 1 + 5 * chance, 1e-9 * events / cells[WEIGHT]):  # The last bounds rounding.
+        dispersion = (accumulators[SQUARES] * accumulators[EXPOSURE] / events - events) / accumulators[WEIGHT]
+        chance = math.sqrt((2 + accumulators[WEIGHT] / events) / size)
+        if dispersion < max(1.5, 1 + 5 * chance, 1e-9 * events / accumulators[WEIGHT]):  # The last bounds rounding.
             return []
         return [
             f"the model does not fit: the counts vary {dispersion:.3g} times as much as Poisson counts, "

@@ -8,7 +8,7 @@ from scipy.special import gammaln, xlogy
 from conjugated_client.protocol.messages import Settings
 
 from ..distributions.scalar import Gamma
-from ..distributions.undefined import IMPROPER_PRIOR, NO_DATA, ON_BOUNDARY, Figures, Real, unless
+from ..distributions.undefined import IMPROPER_PRIOR, NO_DATA, ON_BOUNDARY, Estimates, Real, unless
 from .base import Model, NonNegative, Params, parse
 
 NO_TIME = "every duration so far is zero"
@@ -43,13 +43,15 @@ class RateModel(Model[Events, Gamma]):
         prior = self.parse_prior(Prior, {"shape": self.default_shape, "rate": 0})
         self.prior = Gamma(np.float64(prior.shape), np.float64(prior.rate))
 
-    def _given_exposure(self, data: Events, figure: Real) -> Figures:
-        return {"rate": unless(data.events + data.exposure == 0, NO_DATA, unless(data.exposure == 0, NO_TIME, figure))}
+    def _given_exposure(self, data: Events, estimate: Real) -> Estimates:
+        return {
+            "rate": unless(data.events + data.exposure == 0, NO_DATA, unless(data.exposure == 0, NO_TIME, estimate))
+        }
 
-    def mle(self, data: Events) -> Figures:
+    def mle(self, data: Events) -> Estimates:
         return self._given_exposure(data, data.events / data.exposure)
 
-    def standard_error(self, data: Events) -> Figures:
+    def standard_error(self, data: Events) -> Estimates:
         return self._given_exposure(data, unless(data.events == 0, ON_BOUNDARY, np.sqrt(data.events) / data.exposure))
 
     def log_likelihood(self, data: Events, params: dict[str, Any]) -> Real:
@@ -59,13 +61,13 @@ class RateModel(Model[Events, Gamma]):
     def posterior(self, data: Events) -> Gamma:
         return Gamma(self.prior.shape + data.events, self.prior.rate + data.exposure)
 
-    def params(self, posterior: Gamma) -> Figures:
+    def params(self, posterior: Gamma) -> Estimates:
         return {"shape": posterior.shape, "rate": posterior.rate}
 
     def improper(self, posterior: Gamma) -> Any:
         return (posterior.shape <= 0) | (posterior.rate <= 0)
 
-    def mode(self, posterior: Gamma) -> Figures:
+    def mode(self, posterior: Gamma) -> Estimates:
         return {"rate": np.maximum(posterior.shape - 1, 0) / posterior.rate}
 
     def marginals(self, posterior: Gamma) -> dict[str, Gamma]:

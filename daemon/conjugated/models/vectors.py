@@ -58,8 +58,8 @@ class Design:
         self.intercept = settings.intercept = settings.intercept is not False
         self.names = ["intercept"] * self.intercept + features
 
-    def named(self, figures: Any) -> dict[str, Any]:
-        return dict(zip(self.names, figures, strict=True))
+    def named(self, estimates: Any) -> dict[str, Any]:
+        return dict(zip(self.names, estimates, strict=True))
 
     def columns(self, features: Floats) -> Floats:
         """With the intercept's 1 in front."""

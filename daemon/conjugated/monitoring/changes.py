@@ -92,8 +92,8 @@ class Changes:
         numbers, accepted = streams.names.find(names), observations.accepted()
         part = observations if accepted is None else observations.take(accepted)
         part = part.take(np.flatnonzero(rule_of.take(part.codes) >= 0))
-        for table, chosen in groups(streams.table_of_kind[streams.kind_of[numbers.take(part.codes)]]):
-            model = streams.tables[table].kind.model
+        for table, chosen in groups(streams.table_of_spec[streams.spec_of[numbers.take(part.codes)]]):
+            model = streams.tables[table].spec.model
             if not model.vectorised:
                 continue
             alike, encoded = screen(model, part.take(chosen))

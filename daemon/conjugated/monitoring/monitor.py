@@ -93,7 +93,7 @@ class Monitor:
                 self.proposed_restarts.append(name)
                 continue
             stream = streams.find(name)
-            streams.assign(np.array([stream], np.uint32), int(streams.kind_of[stream]), now)
+            streams.assign(np.array([stream], np.uint32), int(streams.spec_of[stream]), now)
             since = change.batch.take(change.since)
             since.codes = np.zeros_like(since.codes)
             ingest(streams, policy, Texts.of([name]), since, now)

@@ -8,10 +8,10 @@ import msgspec
 from conjugated_client.protocol.errors import Refused, brief
 
 from ..inference.arms import scalar
-from ..inference.summary_rows import figure_of
+from ..inference.summary_rows import estimate_of
 from ..models.base import Given
 from ..models.lognormal import LognormalMean
-from ..streams.specs import Sample, parse_duration
+from ..streams.specs import SufficientStatistics, parse_duration
 
 _NUMBER = r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
 _PROBABILITY = re.compile(rf"P\(\s*(.+?)\s*([<>])\s*{_NUMBER}\s*\)\s+above\s+{_NUMBER}", re.IGNORECASE)
@@ -24,14 +24,14 @@ class Probability(NamedTuple):
     side: int  # 1 for above the bound, -1 for below.
     bound: float
 
-    def measure(self, sample: Sample) -> tuple[Any, Any]:
-        """The figure, and whether the data by itself points that way."""
-        model = sample.kind.model
-        marginal = scalar(model, sample.posterior, self.parameter)
+    def measure(self, stats: SufficientStatistics) -> tuple[Any, Any]:
+        """The estimate, and whether the data by itself points that way."""
+        model = stats.spec.model
+        marginal = scalar(model, stats.posterior, self.parameter)
         if isinstance(marginal, LognormalMean):
             raise Refused("an alert on a lognormal stream takes median, log_mean or log_variance, or a quantile")
-        mle = figure_of(model.mle(sample.data), self.parameter)
-        return marginal.above(self.bound) if self.side > 0 else marginal.below(self.bound), self.side * (
+        mle = estimate_of(model.mle(stats.data), self.parameter)
+        return marginal.sf(self.bound) if self.side > 0 else marginal.cdf(self.bound), self.side * (
             mle - self.bound
         ) > 0
 
@@ -39,17 +39,17 @@ class Probability(NamedTuple):
 class Quantile(NamedTuple):
     level: float
 
-    def measure(self, sample: Sample) -> tuple[Any, Any]:
-        model = sample.kind.model
+    def measure(self, stats: SufficientStatistics) -> tuple[Any, Any]:
+        model = stats.spec.model
         if not model.vectorised:
             raise Refused(f"{model.name} predicts no single number, so it has no quantile")
-        return model.predictive(sample.posterior, Given()).quantile(self.level), True
+        return model.predictive(stats.posterior, Given()).quantile(self.level), True
 
 
 class Threshold(NamedTuple):
     """Fires beyond one level, and clears only back beyond another."""
 
-    figure: Probability | Quantile
+    estimate: Probability | Quantile
     side: int
     fire: float
     clear: float
@@ -69,8 +69,8 @@ class AlertRule(msgspec.Struct, forbid_unknown_fields=True):
         if match := _SILENCE.fullmatch(when):
             return parse_duration(match[1], "silent for")
         if (match := _PROBABILITY.fullmatch(when)) and 0 < (fire := float(match[4])) < 1:
-            figure = Probability(match[1], 1 if match[2] == ">" else -1, float(match[3]))
-            threshold = Threshold(figure, 1, fire, fire / (fire + 4 * (1 - fire)))  # A quarter of the odds.
+            estimate = Probability(match[1], 1 if match[2] == ">" else -1, float(match[3]))
+            threshold = Threshold(estimate, 1, fire, fire / (fire + 4 * (1 - fire)))  # A quarter of the odds.
         elif (match := _QUANTILE.fullmatch(when)) and 0 < float(match[1]) < 1:
             side, fire = 1 if match[2].lower() == "above" else -1, float(match[3])
             threshold = Threshold(Quantile(float(match[1])), side, fire, fire - side * 0.05 * abs(fire))

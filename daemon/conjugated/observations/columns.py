@@ -17,7 +17,7 @@ from ..pacing import paced, pause
 FLOAT, INTEGER, BOOLEAN, OBJECT = range(4)
 
 
-class Verdicts:
+class Rejections:
     """Why each refused observation of a batch was refused. The first reason given stands."""
 
     def __init__(self, size: int) -> None:
@@ -49,10 +49,10 @@ class Verdicts:
 
 @dataclass(slots=True)
 class Observations:
-    verdicts: Verdicts
+    rejections: Rejections
     codes: Codes  # Which of the batch's names each observation is for.
     values: NDArray[Any]  # Two-dimensional for vectors.
-    kinds: Any  # One kind for all, or an array.
+    value_types: Any  # One value type for all, or an array.
     times: Any  # Unix seconds: one for all, or an array.
     objects: list[Any] = field(default_factory=list)
     weights: Floats | None = None
@@ -67,7 +67,7 @@ class Observations:
         return len(self.codes)
 
     def take(self, chosen: NDArray[np.intp]) -> "Observations":
-        columns = ("codes", "values", "kinds", "times", "weights", "trials", "exposure", "features")
+        columns = ("codes", "values", "value_types", "times", "weights", "trials", "exposure", "features")
         taken: dict[str, Any] = {
             name: column[chosen] for name in columns if isinstance(column := getattr(self, name), np.ndarray)
         }
@@ -88,14 +88,14 @@ class Observations:
 
     def note_late(self, which: Mask) -> None:
         if which.any():
-            if self.verdicts.late is None:
-                self.verdicts.late = np.zeros(self.verdicts.size, bool)
-            self.verdicts.late[self._in_batch(which)] = True
+            if self.rejections.late is None:
+                self.rejections.late = np.zeros(self.rejections.size, bool)
+            self.rejections.late[self._in_batch(which)] = True
 
     def refuse(self, which: Mask | bool, reason: str) -> None:
         """`reason` continues the sentence "stream 'x' ..."."""
         if which is not False and np.any(which):
-            self.verdicts.refuse(self._in_batch(which), reason)
+            self.rejections.refuse(self._in_batch(which), reason)
 
     def refuse_outside(self, column: Floats, low: float, high: float, reason: str, whole: bool = False) -> None:
         """NaN is outside every range. A vector is refused for any one of its items."""
@@ -105,7 +105,7 @@ class Observations:
 
     def accepted(self) -> NDArray[np.intp] | None:
         """Which of these are not refused, or None for all."""
-        codes = self.verdicts.codes
+        codes = self.rejections.codes
         if codes is None:
             return None
         own = codes if self.positions is None else codes[self.positions]
@@ -117,14 +117,14 @@ class Observations:
             self.refuse(True, reason)
             return np.zeros(len(self))
         if not booleans:
-            self.refuse(self.kinds == BOOLEAN, reason)
+            self.refuse(self.value_types == BOOLEAN, reason)
         numbers = np.asarray(self.values, np.float64)
         if self.objects:
-            positions = np.flatnonzero(np.broadcast_to(self.kinds == OBJECT, len(self)))
+            positions = np.flatnonzero(np.broadcast_to(self.value_types == OBJECT, len(self)))
             used, codes = compress(self.values[positions].astype(np.uint32), len(self.objects))
             numbers = numbers.copy()
             numbers[positions] = np.array([_as_number(self.objects[i]) for i in paced(used.tolist())]).take(codes)
-            self.refuse((self.kinds == OBJECT) & np.isnan(numbers), reason)
+            self.refuse((self.value_types == OBJECT) & np.isnan(numbers), reason)
         return numbers
 
     def vectors(self, length: int, reason: str) -> Floats:
@@ -136,7 +136,7 @@ class Observations:
             return np.zeros((len(self), length))
         rows = np.zeros((len(self), length))
         fits = np.zeros(len(self), bool)
-        for i in paced(np.flatnonzero(np.broadcast_to(self.kinds == OBJECT, len(self))).tolist(), every=256):
+        for i in paced(np.flatnonzero(np.broadcast_to(self.value_types == OBJECT, len(self))).tolist(), every=256):
             item = self.objects[int(self.values[i])]
             if is_vector(item) and len(item) == length:
                 rows[i], fits[i] = item, True

@@ -17,9 +17,9 @@ from .columns import BOOLEAN, FLOAT, INTEGER, OBJECT, Encoded, Observations
 
 def encode_labels(observations: Observations, allowed: set[str] | None, wrong_value: str) -> Encoded:
     """Refuses what is no label, or not among `allowed`. A map of counts becomes a row for each label."""
-    kinds, values = observations.kinds, observations.values
-    observations.refuse(values.ndim == 2 or (kinds == FLOAT) | (kinds == BOOLEAN), wrong_value)
-    if values.ndim == 2 or (np.isscalar(kinds) and kinds in (FLOAT, BOOLEAN)):
+    value_types, values = observations.value_types, observations.values
+    observations.refuse(values.ndim == 2 or (value_types == FLOAT) | (value_types == BOOLEAN), wrong_value)
+    if values.ndim == 2 or (np.isscalar(value_types) and value_types in (FLOAT, BOOLEAN)):
         return Encoded(np.zeros(len(observations), np.uint32), labels=[""])
     items, codes = _distinct_items(observations)
 
@@ -63,12 +63,14 @@ def _is_count(number: Any) -> bool:
 
 
 def _distinct_items(observations: Observations) -> tuple[list[Any], Codes]:
-    kinds, values, objects = observations.kinds, observations.values, observations.objects
-    if np.isscalar(kinds):
+    value_types, values, objects = observations.value_types, observations.values, observations.objects
+    if np.isscalar(value_types):
         integers, codes = _distinct_integers(values)
-        return [objects[index] for index in integers] if kinds == OBJECT else integers, codes
+        return [objects[index] for index in integers] if value_types == OBJECT else integers, codes
     # Even keys are integers and odd keys objects; floats and booleans, already refused, ride along as 0.
-    keys = np.where((kinds == INTEGER) | (kinds == OBJECT), values, 0).astype(np.int64) * 2 + (kinds == OBJECT)
+    keys = np.where((value_types == INTEGER) | (value_types == OBJECT), values, 0).astype(np.int64) * 2 + (
+        value_types == OBJECT
+    )
     distinct, codes = _distinct_integers(keys)
     return [objects[key // 2] if key % 2 else key // 2 for key in paced(distinct)], codes
 

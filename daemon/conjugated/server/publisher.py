@@ -13,11 +13,11 @@ import zmq
 
 from conjugated_client.protocol.updates import ALERTS_ONLY
 
-from ..inference.estimates import estimate
+from ..inference.estimates import all_estimates
 from ..logs import Tally
 from ..service.engine import Engine
 from ..streams.columns import grown
-from ..streams.store import News, Streams
+from ..streams.store import Dirty, Streams
 from .sockets import Socket
 
 ROUND_SECONDS = 0.1
@@ -61,13 +61,13 @@ class Publisher:
             if action == b"\0" and prefix in self._prefixes:
                 for waiting in self._prefixes.pop(prefix).queue:  # Other prefixes may want them too.
                     self._queued[waiting] = False
-                    self._streams.flag(waiting, News.PUBLISH)
+                    self._streams.flag(waiting, Dirty.PUBLISH)
             elif action == b"\1" and len({prefix, *self._prefixes}) > MOST_PREFIXES:
                 self._turned_away.add(1, now, limit=f"{MOST_PREFIXES} different prefixes")
                 self._refuse(prefix, now)
             elif action == b"\1":
                 if not self._prefixes:
-                    self._engine.streams.take_news(News.PUBLISH)
+                    self._engine.streams.take_dirty(Dirty.PUBLISH)
                 self._prefixes.setdefault(prefix, _Prefix())
                 self._tick(prefix, now)
 
@@ -91,7 +91,7 @@ class Publisher:
             for state in self._prefixes.values():
                 state.queue.clear()
         self._queued = grown(self._queued, self._queued.size, streams.names.end)
-        changed = streams.take_news(News.PUBLISH)
+        changed = streams.take_dirty(Dirty.PUBLISH)
         # The longest first, so that a subscriber to one stream does not wait behind one to a million.
         for prefix in sorted(self._prefixes, key=len, reverse=True) if changed.size else ():
             changed = changed[~self._queued[changed]]
@@ -117,10 +117,10 @@ class Publisher:
                 queue.popleft()
             turns.extend([prefix] * bool(queue))
             self._queued[stream] = False
-            if streams.kind_of[stream]:
+            if streams.spec_of[stream]:
                 name = streams.names.texts.text(stream)
                 small = 8 * streams.size(stream) <= _LARGEST_SENT_BYTES
-                update = estimate(streams.sample(stream, None, now), name, 0.95) if small else None
+                update = all_estimates(streams.sufficient_statistics(stream, None, now), name, 0.95) if small else None
                 self._send(name.encode(), {"time": now, "stream": name, "estimate": update})
 
     def _send(self, topic: bytes, message: dict[str, Any]) -> None:

@@ -66,7 +66,7 @@ class Counters:
 
 
 class Listing(NamedTuple):
-    """Streams in the order that a dashboard asked for. The first `ranked` have a figure to be sorted by."""
+    """Streams in the order that a dashboard asked for. The first `ranked` have an estimate to be sorted by."""
 
     names: Texts
     ranked: int

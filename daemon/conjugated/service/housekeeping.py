@@ -43,10 +43,10 @@ def keep_house(engine: Engine, now: float, run_slowly: RunSlowly) -> None:
 def idle_streams(streams: Streams, now: float, uptime: float) -> Codes:
     if streams.touched.size == 1:
         return np.empty(0, np.uint32)
-    patience = np.array([np.inf, *(kind.settings.expire_after or np.inf for kind in streams.kinds.values())])
+    patience = np.array([np.inf, *(spec.settings.expire_after or np.inf for spec in streams.specs.values())])
     patience[np.minimum(patience, GRACE_SECONDS) > uptime] = np.inf
     size = min(streams.touched.size, streams.names.end)
-    return np.flatnonzero(now - streams.touched[:size] > patience[streams.kind_of[:size]]).astype(np.uint32)
+    return np.flatnonzero(now - streams.touched[:size] > patience[streams.spec_of[:size]]).astype(np.uint32)
 
 
 def _expire(engine: Engine, now: float) -> None:
@@ -69,10 +69,10 @@ def log_differing_rules(engine: Engine) -> None:
         if recipe.rule is None:
             continue
         differing = []
-        for number, members in groups(streams.kind_of[living[matching]]):
-            held = streams.kinds[number]
+        for number, members in groups(streams.spec_of[living[matching]]):
+            held = streams.specs[number]
             try:
-                wanted = recipe.kind(Settings(model=held.model.name, dimension=held.settings.dimension))
+                wanted = recipe.spec(Settings(model=held.model.name, dimension=held.settings.dimension))
             except Refused:
                 continue
             if wanted.key != held.key:

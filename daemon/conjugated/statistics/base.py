@@ -1,6 +1,6 @@
 """What a sufficient statistic can do: take in values, merge, be scaled, and give a summary back.
 
-A statistic lives in a *cell*, a row of doubles that starts with the count and the weight. A cell of
+A statistic lives in a *accumulator*, a row of doubles that starts with the count and the weight. An accumulator of
 zeros is the summary of no data.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from conjugated_client.protocol.errors import Refused
 
-from ..compiled.kernels import Cells, Codes, Floats, Mask, Rows, kernel
+from ..compiled.kernels import Accumulators, Codes, Floats, Mask, Rows, kernel
 
 COUNT, WEIGHT = 0, 1
 
@@ -54,58 +54,60 @@ class Statistic(ABC):
         self._signed = np.repeat([field.signed for field in self.fields], sizes)
 
     @abstractmethod
-    def fold(self, cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats) -> None:
-        """Takes observation i into `cells[targets[codes[i]]]`. Sizes are trials or exposures."""
+    def update(
+        self, accumulators: Accumulators, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats
+    ) -> None:
+        """Takes observation i into `accumulators[targets[codes[i]]]`. Sizes are trials or exposures."""
 
     @abstractmethod
-    def merge(self, cells: Cells, targets: Codes, summaries: Rows) -> None:
-        """Merges `summaries[i]` into `cells[targets[i]]`."""
+    def merge(self, accumulators: Accumulators, targets: Codes, summaries: Rows) -> None:
+        """Merges `summaries[i]` into `accumulators[targets[i]]`."""
 
     @abstractmethod
-    def subtract(self, cell: Floats, summary: Floats, others: Floats) -> Floats:
-        """The cell without the observations in a summary; refuses where that cannot be right.
+    def subtract(self, accumulator: Floats, summary: Floats, others: Floats) -> Floats:
+        """The accumulator without the observations in a summary; refuses where that cannot be right.
 
-        `others` holds the data that is always read together with the cell: the other panes of its window. Rounding
+        `others` holds the data that is always read together with it: the other panes of its window. Rounding
         that is small beside them does no harm.
         """
 
-    def scale(self, cells: Cells, targets: Codes, factors: Floats) -> None:
-        """Multiplies the weight of every observation in `cells[targets[i]]` by `factors[i]`."""
-        _scale(cells, targets, factors, self.powers)
+    def scale(self, accumulators: Accumulators, targets: Codes, factors: Floats) -> None:
+        """Multiplies the weight of every observation in `accumulators[targets[i]]` by `factors[i]`."""
+        _scale(accumulators, targets, factors, self.powers)
 
-    def possible(self, cells: Rows) -> Mask:
-        """Which cells from outside could have come from real observations."""
-        cells = cells[:, : self.width]
-        in_range = (np.abs(cells) <= 1e280) & (self._signed | (cells >= 0))
-        count, weight = cells[:, COUNT], cells[:, WEIGHT]
-        counted = (count == np.floor(count)) & ((count > 0) | ~cells.any(axis=1))
+    def possible(self, accumulators: Rows) -> Mask:
+        """Which accumulators from outside could have come from real observations."""
+        accumulators = accumulators[:, : self.width]
+        in_range = (np.abs(accumulators) <= 1e280) & (self._signed | (accumulators >= 0))
+        count, weight = accumulators[:, COUNT], accumulators[:, WEIGHT]
+        counted = (count == np.floor(count)) & ((count > 0) | ~accumulators.any(axis=1))
         return np.asarray(in_range.all(axis=1) & counted & (weight <= 1e70))
 
 
 @kernel
-def _scale(cells: Cells, targets: Codes, factors: Floats, powers: Floats) -> None:
+def _scale(accumulators: Accumulators, targets: Codes, factors: Floats, powers: Floats) -> None:
     for i in range(targets.size):
-        cell, factor = targets[i], factors[i]
+        accumulator, factor = targets[i], factors[i]
         if factor == 1.0:
             continue
         # Near underflow, ratios such as the variance would lose their digits.
-        faded = cells[cell, WEIGHT] * factor < 1e-200
+        faded = accumulators[accumulator, WEIGHT] * factor < 1e-200
         for column in range(WEIGHT, powers.size):
             if faded:
-                cells[cell, column] = 0.0
+                accumulators[accumulator, column] = 0.0
             elif powers[column] == 1.0:
-                cells[cell, column] *= factor
+                accumulators[accumulator, column] *= factor
             elif powers[column] == 0.5:
-                cells[cell, column] *= np.sqrt(factor)
+                accumulators[accumulator, column] *= np.sqrt(factor)
 
 
-def remaining_weight(cell: Floats, summary: Floats) -> tuple[float, float]:
+def remaining_weight(accumulator: Floats, summary: Floats) -> tuple[float, float]:
     """The count and weight that a retraction leaves."""
-    count, weight = cell[COUNT] - summary[COUNT], cell[WEIGHT] - summary[WEIGHT]
-    rounding = 1e-9 * cell[WEIGHT]
+    count, weight = accumulator[COUNT] - summary[COUNT], accumulator[WEIGHT] - summary[WEIGHT]
+    rounding = 1e-9 * accumulator[WEIGHT]
     if count < 0 or weight < -rounding or (count == 0 and weight > rounding):
         raise Refused(IMPOSSIBLE)
-    if count > 0 and weight < SMALLEST_REMAINDER * cell[WEIGHT] and not _whole(cell[WEIGHT], weight):
+    if count > 0 and weight < SMALLEST_REMAINDER * accumulator[WEIGHT] and not _whole(accumulator[WEIGHT], weight):
         raise Imprecise
     return count, weight if count else 0.0
 
@@ -117,23 +119,23 @@ def _whole(*numbers: float) -> bool:
 class Sums(Statistic):
     """A statistic whose fields all add."""
 
-    def merge(self, cells: Cells, targets: Codes, summaries: Rows) -> None:
-        _add(cells, targets, summaries, self.width)
+    def merge(self, accumulators: Accumulators, targets: Codes, summaries: Rows) -> None:
+        _add(accumulators, targets, summaries, self.width)
 
-    def subtract(self, cell: Floats, summary: Floats, others: Floats) -> Floats:
-        count, _ = remaining_weight(cell, summary)
-        rest = cell - summary
+    def subtract(self, accumulator: Floats, summary: Floats, others: Floats) -> Floats:
+        count, _ = remaining_weight(accumulator, summary)
+        rest = accumulator - summary
         for field in self.fields:
             column = self.columns[field.name].start
             if field.signed:
                 continue
-            exact = _whole(cell[column], summary[column])
+            exact = _whole(accumulator[column], summary[column])
             # Sums of decayed or fractional weights carry rounding, which must not pass for data.
-            if not exact and abs(rest[column]) <= 1e-12 * cell[column]:
+            if not exact and abs(rest[column]) <= 1e-12 * accumulator[column]:
                 rest[column] = 0.0
-            if rest[column] < 0 or (count == 0 and rest[column] > 1e-9 * cell[column]):
+            if rest[column] < 0 or (count == 0 and rest[column] > 1e-9 * accumulator[column]):
                 raise Refused(IMPOSSIBLE)
-            if not exact and 0 < rest[column] < SMALLEST_REMAINDER * cell[column] - others[column]:
+            if not exact and 0 < rest[column] < SMALLEST_REMAINDER * accumulator[column] - others[column]:
                 raise Imprecise
         if not count:
             rest[: self.width] = 0
@@ -143,7 +145,7 @@ class Sums(Statistic):
 
 
 @kernel
-def _add(cells: Cells, targets: Codes, summaries: Rows, width: int) -> None:
+def _add(accumulators: Accumulators, targets: Codes, summaries: Rows, width: int) -> None:
     for i in range(targets.size):
         for column in range(width):
-            cells[targets[i], column] += summaries[i, column]
+            accumulators[targets[i], column] += summaries[i, column]

@@ -10,7 +10,7 @@ import numpy as np
 
 from conjugated_client.protocol.errors import Refused
 
-from ..compiled.kernels import Cells, Codes, Floats, Mask, Rows, inlined, kernel, prefetch, two_sum
+from ..compiled.kernels import Accumulators, Codes, Floats, Mask, Rows, inlined, kernel, prefetch, two_sum
 from ..distributions.scalar import LOG_2PI
 from ..distributions.undefined import Real
 from .base import COUNT, IMPOSSIBLE, SMALLEST_REMAINDER, WEIGHT, Field, Imprecise, Statistic, remaining_weight
@@ -27,8 +27,8 @@ class Moments(NamedTuple):
     squares: Real  # The weighted sum of squared deviations from the mean.
 
     @classmethod
-    def read(cls, cells: Floats) -> "Moments":
-        columns = cells.T
+    def read(cls, accumulators: Floats) -> "Moments":
+        columns = accumulators.T
         return cls(columns[WEIGHT], columns[MEAN], columns[MEAN_LOW], columns[SQUARES])
 
     def gap(self, point: Real) -> Real:
@@ -51,32 +51,38 @@ class RunningMoments(Statistic):
         ]
         super().__init__(name, fields)
 
-    def fold(self, cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats) -> None:
-        _fold(cells, targets, codes, values, weights)
+    def update(
+        self, accumulators: Accumulators, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats
+    ) -> None:
+        _update(accumulators, targets, codes, values, weights)
 
-    def merge(self, cells: Cells, targets: Codes, summaries: Rows) -> None:
-        _merge_all(cells, targets, summaries)
+    def merge(self, accumulators: Accumulators, targets: Codes, summaries: Rows) -> None:
+        _merge_all(accumulators, targets, summaries)
 
-    def possible(self, cells: Rows) -> Mask:
-        lows_are_low = np.abs(cells[:, [MEAN_LOW, SQUARES_LOW]]) <= 1e-15 * np.abs(cells[:, [MEAN, SQUARES]])
-        return np.asarray(super().possible(cells) & (np.abs(cells[:, MEAN]) <= 1e100) & lows_are_low.all(axis=1))
+    def possible(self, accumulators: Rows) -> Mask:
+        lows_are_low = np.abs(accumulators[:, [MEAN_LOW, SQUARES_LOW]]) <= 1e-15 * np.abs(
+            accumulators[:, [MEAN, SQUARES]]
+        )
+        return np.asarray(
+            super().possible(accumulators) & (np.abs(accumulators[:, MEAN]) <= 1e100) & lows_are_low.all(axis=1)
+        )
 
-    def subtract(self, cell: Floats, summary: Floats, others: Floats) -> Floats:
-        count, weight = remaining_weight(cell, summary)
-        rest = cell.copy()
+    def subtract(self, accumulator: Floats, summary: Floats, others: Floats) -> Floats:
+        count, weight = remaining_weight(accumulator, summary)
+        rest = accumulator.copy()
         rest[COUNT], rest[WEIGHT] = count, weight
-        gap = Moments.read(cell).gap(summary[MEAN]) - summary[MEAN_LOW]
+        gap = Moments.read(accumulator).gap(summary[MEAN]) - summary[MEAN_LOW]
         if weight == 0:
-            spread = np.sqrt((cell[SQUARES] + cell[RETRACTED]) / cell[WEIGHT])
-            if cell[WEIGHT] > 0 and abs(gap) > 1e-8 * (abs(cell[MEAN]) + spread):
+            spread = np.sqrt((accumulator[SQUARES] + accumulator[RETRACTED]) / accumulator[WEIGHT])
+            if accumulator[WEIGHT] > 0 and abs(gap) > 1e-8 * (abs(accumulator[MEAN]) + spread):
                 raise Refused(IMPOSSIBLE)
             rest[WEIGHT:] = 0
             return rest
-        taken = summary[SQUARES] + gap**2 * summary[WEIGHT] * cell[WEIGHT] / weight
-        squares = (cell[SQUARES] - taken) + cell[SQUARES_LOW]
+        taken = summary[SQUARES] + gap**2 * summary[WEIGHT] * accumulator[WEIGHT] / weight
+        squares = (accumulator[SQUARES] - taken) + accumulator[SQUARES_LOW]
         rest[RETRACTED] += taken
         rest[MEAN], rest[MEAN_LOW] = two_sum.py_func(  # type: ignore[attr-defined]
-            cell[MEAN], cell[MEAN_LOW] + gap * summary[WEIGHT] / weight
+            accumulator[MEAN], accumulator[MEAN_LOW] + gap * summary[WEIGHT] / weight
         )
         rounding = 1e-12 * rest[RETRACTED]
         if squares < -rounding or (count == 1 and squares > rounding):
@@ -100,35 +106,47 @@ class RunningMoments(Statistic):
 
 
 @inlined
-def _merge(cells: Cells, cell: int, count: float, weight: float, mean: float, mean_low: float, squares: float) -> None:
-    cells[cell, COUNT] += count
+def _merge(
+    accumulators: Accumulators,
+    accumulator: int,
+    count: float,
+    weight: float,
+    mean: float,
+    mean_low: float,
+    squares: float,
+) -> None:
+    accumulators[accumulator, COUNT] += count
     if not weight > 0.0:
         return
-    held = cells[cell, WEIGHT]
+    held = accumulators[accumulator, WEIGHT]
     total = held + weight
-    gap = (mean - cells[cell, MEAN]) + (mean_low - cells[cell, MEAN_LOW])
+    gap = (mean - accumulators[accumulator, MEAN]) + (mean_low - accumulators[accumulator, MEAN_LOW])
     if weight > held:  # The step is taken from the heavier side, where it is small.
         share = held / total
         high, low = two_sum(mean, mean_low - gap * share)
         squares += gap * gap * (share * weight)
     else:
         share = weight / total
-        high, low = two_sum(cells[cell, MEAN], cells[cell, MEAN_LOW] + gap * share)
+        high, low = two_sum(accumulators[accumulator, MEAN], accumulators[accumulator, MEAN_LOW] + gap * share)
         squares += gap * gap * (share * held)
-    cells[cell, WEIGHT], cells[cell, MEAN], cells[cell, MEAN_LOW] = total, high, low
-    high, low = two_sum(cells[cell, SQUARES], squares + cells[cell, SQUARES_LOW])
-    cells[cell, SQUARES], cells[cell, SQUARES_LOW] = high, low
+    accumulators[accumulator, WEIGHT], accumulators[accumulator, MEAN], accumulators[accumulator, MEAN_LOW] = (
+        total,
+        high,
+        low,
+    )
+    high, low = two_sum(accumulators[accumulator, SQUARES], squares + accumulators[accumulator, SQUARES_LOW])
+    accumulators[accumulator, SQUARES], accumulators[accumulator, SQUARES_LOW] = high, low
 
 
 @kernel
-def _merge_all(cells: Cells, targets: Codes, summaries: Rows) -> None:
+def _merge_all(accumulators: Accumulators, targets: Codes, summaries: Rows) -> None:
     for i in range(targets.size):
         row = summaries[i]
-        _merge(cells, targets[i], row[COUNT], row[WEIGHT], row[MEAN], row[MEAN_LOW], row[SQUARES])
-        cells[targets[i], SQUARES_LOW] += row[SQUARES_LOW]
-        cells[targets[i], RETRACTED] += row[RETRACTED]
-        high, low = two_sum(cells[targets[i], SQUARES], cells[targets[i], SQUARES_LOW])
-        cells[targets[i], SQUARES], cells[targets[i], SQUARES_LOW] = high, low
+        _merge(accumulators, targets[i], row[COUNT], row[WEIGHT], row[MEAN], row[MEAN_LOW], row[SQUARES])
+        accumulators[targets[i], SQUARES_LOW] += row[SQUARES_LOW]
+        accumulators[targets[i], RETRACTED] += row[RETRACTED]
+        high, low = two_sum(accumulators[targets[i], SQUARES], accumulators[targets[i], SQUARES_LOW])
+        accumulators[targets[i], SQUARES], accumulators[targets[i], SQUARES_LOW] = high, low
 
 
 # A block is four doubles, so that a thousand streams' blocks fit the fastest cache.
@@ -136,18 +154,20 @@ SHIFT, ROOM, SUM, SUM_OF_SQUARES = np.arange(4, dtype=np.uint64)
 
 
 @inlined
-def _close_block(cells: Cells, cell: int, blocks: Cells, tallies: Cells, code: int, weighted: bool) -> None:
+def _close_block(
+    accumulators: Accumulators, accumulator: int, blocks: Accumulators, tallies: Accumulators, code: int, weighted: bool
+) -> None:
     """Without weights, the tally is the room that the block started with."""
     count = tallies[code, COUNT] if weighted else tallies[code, COUNT] - blocks[code, ROOM]
     weight = tallies[code, WEIGHT] if weighted else count
     if count > 0.0:
         offset = blocks[code, SUM] / weight
         squares = max(blocks[code, SUM_OF_SQUARES] - blocks[code, SUM] * offset, 0.0)
-        _merge(cells, cell, count, weight, blocks[code, SHIFT], offset, squares)
+        _merge(accumulators, accumulator, count, weight, blocks[code, SHIFT], offset, squares)
 
 
 @kernel
-def _fold(cells: Cells, targets: Codes, codes: Codes, values: Floats, weights: Floats) -> None:
+def _update(accumulators: Accumulators, targets: Codes, codes: Codes, values: Floats, weights: Floats) -> None:
     """Sums deviations from the running mean in short blocks, which spares a division for each value.
 
     A block never outweighs the data behind its shift, so its sums cancel by at most one bit.
@@ -167,14 +187,14 @@ def _fold(cells: Cells, targets: Codes, codes: Codes, values: Floats, weights: F
                 tallies[code, WEIGHT] += weight
         else:
             if i + 8 < codes.size:
-                prefetch(cells, targets[codes[i + 8]] * cells.shape[1])
-            cell = targets[code]
-            _close_block(cells, cell, blocks, tallies, code, weighted)
-            _merge(cells, cell, 1.0, weight, values[i], 0.0, 0.0)
-            room = min(cells[cell, WEIGHT], BLOCK * weight)
+                prefetch(accumulators, targets[codes[i + 8]] * accumulators.shape[1])
+            accumulator = targets[code]
+            _close_block(accumulators, accumulator, blocks, tallies, code, weighted)
+            _merge(accumulators, accumulator, 1.0, weight, values[i], 0.0, 0.0)
+            room = min(accumulators[accumulator, WEIGHT], BLOCK * weight)
             room = room if weighted else np.floor(room)
-            blocks[code, SHIFT], blocks[code, ROOM] = cells[cell, MEAN], room
+            blocks[code, SHIFT], blocks[code, ROOM] = accumulators[accumulator, MEAN], room
             blocks[code, SUM] = blocks[code, SUM_OF_SQUARES] = 0.0
             tallies[code, COUNT], tallies[code, WEIGHT] = 0.0 if weighted else room, 0.0
     for index in range(targets.size):
-        _close_block(cells, targets[index], blocks, tallies, index, weighted)
+        _close_block(accumulators, targets[index], blocks, tallies, index, weighted)

@@ -8,7 +8,7 @@ import numpy as np
 
 from conjugated_client.protocol.errors import Refused
 
-from ..compiled.kernels import Cells, Codes, Floats, FloatsOut, Mask, Rows, inlined, kernel, two_sum
+from ..compiled.kernels import Accumulators, Codes, Floats, FloatsOut, Mask, Rows, inlined, kernel, two_sum
 from ..distributions.undefined import Real
 from .base import COUNT, IMPOSSIBLE, SMALLEST_REMAINDER, WEIGHT, Field, Imprecise, Statistic, remaining_weight
 
@@ -62,27 +62,38 @@ class RunningScatter(Statistic):
         self.dimension, self._upper = dimension, np.triu(np.ones((dimension, dimension), bool))
         self.nanoseconds = 20 * dimension + 3 * dimension * dimension
 
-    def read(self, cell: Floats) -> Scatter:
+    def read(self, accumulator: Floats) -> Scatter:
         factor, columns = np.zeros(self._upper.shape), self.columns
-        factor[self._upper] = cell[columns["factor"]]
-        return Scatter(cell[COUNT], cell[WEIGHT], cell[columns["mean"]], cell[columns["mean_low"]], factor)
+        factor[self._upper] = accumulator[columns["factor"]]
+        return Scatter(
+            accumulator[COUNT],
+            accumulator[WEIGHT],
+            accumulator[columns["mean"]],
+            accumulator[columns["mean_low"]],
+            factor,
+        )
 
-    def fold(self, cells: Cells, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats) -> None:
-        _fold(cells, targets, codes, values, weights, self.dimension)
+    def update(
+        self, accumulators: Accumulators, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats
+    ) -> None:
+        _update(accumulators, targets, codes, values, weights, self.dimension)
 
-    def merge(self, cells: Cells, targets: Codes, summaries: Rows) -> None:
-        _merge(cells, targets, summaries, self.dimension)
+    def merge(self, accumulators: Accumulators, targets: Codes, summaries: Rows) -> None:
+        _merge(accumulators, targets, summaries, self.dimension)
 
-    def possible(self, cells: Rows) -> Mask:
-        possible = super().possible(cells)
+    def possible(self, accumulators: Rows) -> Mask:
+        possible = super().possible(accumulators)
         for name, largest in (("mean", 1e100), ("factor", 1e140)):
-            high, low = np.abs(cells[:, self.columns[name]]), np.abs(cells[:, self.columns[f"{name}_low"]])
+            high, low = (
+                np.abs(accumulators[:, self.columns[name]]),
+                np.abs(accumulators[:, self.columns[f"{name}_low"]]),
+            )
             possible &= ((high <= largest) & (low <= 1e-15 * high)).all(axis=1)
         return possible
 
-    def subtract(self, cell: Floats, summary: Floats, others: Floats) -> Floats:
-        rest, held, leaving = cell.copy(), self.read(cell), self.read(summary)
-        rest[COUNT], rest[WEIGHT] = _, weight = remaining_weight(cell, summary)
+    def subtract(self, accumulator: Floats, summary: Floats, others: Floats) -> Floats:
+        rest, held, leaving = accumulator.copy(), self.read(accumulator), self.read(summary)
+        rest[COUNT], rest[WEIGHT] = _, weight = remaining_weight(accumulator, summary)
         gap, spread = held.gap(leaving.mean) - leaving.mean_low, np.linalg.norm(held.factor, axis=0)
         if weight == 0:
             if (np.abs(gap) * np.sqrt(held.weight) > 1e-8 * (np.abs(held.mean) * np.sqrt(held.weight) + spread)).any():
@@ -136,11 +147,11 @@ def _downdate(held: Scatter, rows: Rows, units: Floats, count: int, may_lose_dig
 
 
 @inlined
-def _rotate_in(cells: Cells, cell: int, start: int, row: FloatsOut) -> None:
+def _rotate_in(accumulators: Accumulators, accumulator: int, start: int, row: FloatsOut) -> None:
     """Takes a row, which is used up, into the factor that begins at column `start`."""
     lows = row.size * (row.size + 1) // 2
     for i in range(row.size):
-        diagonal = cells[cell, np.uint64(start)]
+        diagonal = accumulators[accumulator, np.uint64(start)]
         length = np.sqrt(diagonal * diagonal + row[i] * row[i])
         if row[i] != 0.0 and length > 0.0:
             cosine, sine = diagonal / length, row[i] / length
@@ -148,61 +159,63 @@ def _rotate_in(cells: Cells, cell: int, start: int, row: FloatsOut) -> None:
             kept, turned = (1.0, -sine * sine / (1 + cosine)) if cosine > 0.7 else (0.0, cosine)
             for j in range(i, row.size):
                 high, low, item = np.uint64(start + j - i), np.uint64(start + j - i + lows), np.uint64(j)
-                held = cells[cell, high]
-                step = (turned * held + sine * row[item]) + cosine * cells[cell, low]
-                cells[cell, high], cells[cell, low] = two_sum(kept * held, step)
+                held = accumulators[accumulator, high]
+                step = (turned * held + sine * row[item]) + cosine * accumulators[accumulator, low]
+                accumulators[accumulator, high], accumulators[accumulator, low] = two_sum(kept * held, step)
                 row[item] = cosine * row[item] - sine * held
         start += row.size - i
 
 
 @inlined
-def _join(cells: Cells, cell: int, weight: float, row: FloatsOut, low: Floats) -> None:
+def _join(accumulators: Accumulators, accumulator: int, weight: float, row: FloatsOut, low: Floats) -> None:
     """Takes in some weight at the point `row + low`, stepping from the heavier side as for one number."""
-    dimension, held = row.size, cells[cell, WEIGHT]
-    total = cells[cell, WEIGHT] = held + weight
+    dimension, held = row.size, accumulators[accumulator, WEIGHT]
+    total = accumulators[accumulator, WEIGHT] = held + weight
     share = min(held, weight) / total
     stretch = np.sqrt(share * max(held, weight))
     for i in range(dimension):
-        mean, mean_low = cells[cell, MEAN + i], cells[cell, MEAN + dimension + i]
+        mean, mean_low = accumulators[accumulator, MEAN + i], accumulators[accumulator, MEAN + dimension + i]
         gap = (row[i] - mean) + (low[i] - mean_low)
         moved = two_sum(row[i], low[i] - gap * share) if weight > held else two_sum(mean, mean_low + gap * share)
-        cells[cell, MEAN + i], cells[cell, MEAN + dimension + i] = moved
+        accumulators[accumulator, MEAN + i], accumulators[accumulator, MEAN + dimension + i] = moved
         row[i] = gap * stretch
-    _rotate_in(cells, cell, MEAN + 3 * dimension, row)
+    _rotate_in(accumulators, accumulator, MEAN + 3 * dimension, row)
 
 
 @kernel
-def _fold(cells: Cells, targets: Codes, codes: Codes, values: Floats, weights: Floats, dimension: int) -> None:
+def _update(
+    accumulators: Accumulators, targets: Codes, codes: Codes, values: Floats, weights: Floats, dimension: int
+) -> None:
     row, low = np.empty(dimension), np.zeros(dimension)
     for i in range(codes.size):
-        cell, weight = targets[codes[i]], weights[i] if weights.size else 1.0
-        cells[cell, COUNT] += 1.0
+        accumulator, weight = targets[codes[i]], weights[i] if weights.size else 1.0
+        accumulators[accumulator, COUNT] += 1.0
         if weight > 0.0:
             for j in range(dimension):
                 row[j] = values[i * dimension + j]
-            _join(cells, cell, weight, row, low)
+            _join(accumulators, accumulator, weight, row, low)
 
 
 @kernel
-def _merge(cells: Cells, targets: Codes, summaries: Rows, dimension: int) -> None:
+def _merge(accumulators: Accumulators, targets: Codes, summaries: Rows, dimension: int) -> None:
     row, low, factor = np.empty(dimension), np.empty(dimension), MEAN + 3 * dimension
     for i in range(targets.size):
-        cell, column = targets[i], factor
-        cells[cell, COUNT] += summaries[i, COUNT]
+        accumulator, column = targets[i], factor
+        accumulators[accumulator, COUNT] += summaries[i, COUNT]
         if not summaries[i, WEIGHT] > 0.0:
             continue
         for first in range(dimension):
             for j in range(dimension):
                 row[j] = summaries[i, column + j - first] if j >= first else 0.0
             column += dimension - first
-            _rotate_in(cells, cell, factor, row)
+            _rotate_in(accumulators, accumulator, factor, row)
         for j in range(dimension):
             row[j], low[j] = summaries[i, MEAN + j], summaries[i, MEAN + dimension + j]
-            cells[cell, MEAN + 2 * dimension + j] += summaries[i, MEAN + 2 * dimension + j]
-        _join(cells, cell, summaries[i, WEIGHT], row, low)
+            accumulators[accumulator, MEAN + 2 * dimension + j] += summaries[i, MEAN + 2 * dimension + j]
+        _join(accumulators, accumulator, summaries[i, WEIGHT], row, low)
 
 
 @kernel
-def _rotate_rows(packed: Cells, rows: Cells) -> None:
+def _rotate_rows(packed: Accumulators, rows: Accumulators) -> None:
     for i in range(len(rows)):
         _rotate_in(packed, 0, 0, rows[i])

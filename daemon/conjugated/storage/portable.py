@@ -11,14 +11,14 @@ from conjugated_client.protocol.errors import Refused, brief
 from conjugated_client.protocol.limits import NAME_RULE, is_name
 from conjugated_client.protocol.messages import Configured, Settings, Summary
 
-from ..streams.specs import Kind
-from ..streams.stream_batches import Parcel
-from ..streams.summaries import parcel_of, parts_of
+from ..streams.specs import StreamSpec
+from ..streams.stream_batches import StreamBatch
+from ..streams.summaries import parts_of, stream_batch_of
 from .journal import StorageError, whole_file
 
 
 class Contents(NamedTuple):
-    parcels: Iterable[Parcel]
+    stream_batches: Iterable[StreamBatch]
     configured: list[Configured]
 
 
@@ -37,24 +37,26 @@ def write_portable(path: Path, contents: Contents, now: float) -> int:
     encode, streams = msgspec.json.Encoder().encode, 0
     with whole_file(path) as draft, draft.open("wb") as file:
         file.write(encode(_Heading("conjugated", 1, contents.configured)) + b"\n")
-        for parcel in contents.parcels:
-            settings = msgspec.Raw(encode(parcel.kind.settings))
-            for name, parts in zip(parcel.names.tolist(), parts_of(parcel, now), strict=True):
+        for stream_batch in contents.stream_batches:
+            settings = msgspec.Raw(encode(stream_batch.spec.settings))
+            for name, parts in zip(stream_batch.names.tolist(), parts_of(stream_batch, now), strict=True):
                 file.write(encode({"stream": name, "settings": settings, "parts": parts}) + b"\n")
-            streams += parcel.names.size
+            streams += stream_batch.names.size
     return streams
 
 
 def read_portable(path: Path) -> Contents:
     """Checks the whole file before it gives any of it."""
-    kinds: dict[bytes, Kind] = {}
+    specs: dict[bytes, StreamSpec] = {}
     waiting: dict[bytes, list[_Line]] = defaultdict(list)
-    parcels: list[Parcel] = []
+    stream_batches: list[StreamBatch] = []
     names: set[str] = set()
 
     def seal(key: bytes) -> None:
         alike = waiting.pop(key)
-        parcels.append(parcel_of(kinds[key], [line.stream for line in alike], [line.parts for line in alike]))
+        stream_batches.append(
+            stream_batch_of(specs[key], [line.stream for line in alike], [line.parts for line in alike])
+        )
 
     lines = _decoded(path)
     _, heading = next(lines, (0, None))
@@ -65,7 +67,7 @@ def read_portable(path: Path) -> Contents:
         try:
             if line.stream in names or not is_name(line.stream):
                 raise Refused(f"names are {NAME_RULE}, and each comes once; got {brief(line.stream)}")
-            kinds[key] = kinds.get(key) or Kind(msgspec.json.decode(key, type=Settings))
+            specs[key] = specs.get(key) or StreamSpec(msgspec.json.decode(key, type=Settings))
         except Refused as error:
             raise StorageError(f"{path}, line {number}: {error}") from None
         names.add(line.stream)
@@ -74,7 +76,7 @@ def read_portable(path: Path) -> Contents:
             seal(key)
     for key in list(waiting):
         seal(key)
-    return Contents(parcels, heading.configured)
+    return Contents(stream_batches, heading.configured)
 
 
 def _decoded(path: Path) -> Iterator[tuple[int, Any]]:

@@ -1,4 +1,4 @@
-"""Choosing the kind of each stream that a batch would create."""
+"""Choosing the spec of each stream that a batch would create."""
 
 from typing import Any
 
@@ -23,16 +23,16 @@ from .texts import Texts
 _FIRST_LABEL_BYTES = 64
 
 
-def choose_kinds(
-    streams: Streams, policy: Policy, names: Texts, waiting: NDArray[np.intp], kinds: Codes, observations: Observations
+def choose_specs(
+    streams: Streams, policy: Policy, names: Texts, waiting: NDArray[np.intp], specs: Codes, observations: Observations
 ) -> None:
-    """Sets `kinds` for the waiting names, from the rules and each one's first acceptable observation."""
+    """Sets `specs` for the waiting names, from the rules and each one's first acceptable observation."""
     index = NameIndex()
     distinct_of = np.zeros(names.size, np.uint32)  # 0 for a name that is not waiting.
     distinct_of[waiting] = index.add(names.take(waiting.astype(np.uint32)))
     distinct, of_observation = index.texts, distinct_of.take(observations.codes)
     held = np.zeros(distinct.size, np.uint32)
-    held[distinct_of[waiting]] = kinds[waiting]
+    held[distinct_of[waiting]] = specs[waiting]
 
     def refuse(members: NDArray[Any], reason: str) -> None:
         if members.size:
@@ -52,27 +52,27 @@ def choose_kinds(
     pending = np.setdiff1d(pending, surplus, assume_unique=True)
 
     chosen = np.zeros(distinct.size, np.uint32)
-    free_bytes = streams.room(for_newcomers=True)
+    free_bytes = streams.room(for_new=True)
     suggestions, suggested = _suggest(observations.take(first[pending]))
     for recipe, matching in policy.classify(distinct.take(pending.astype(np.uint32)), streams.overrides):
         for _, alike in groups(held[pending[matching]].astype(np.int64) * len(suggestions) + suggested[matching]):
             members, suggestion = pending[matching[alike]], suggestions[suggested[matching[alike[0]]]]
-            unsettled = streams.kinds.get(int(held[members[0]]))
+            unsettled = streams.specs.get(int(held[members[0]]))
             try:
-                kind = settle(unsettled, suggestion.dimension) if unsettled else recipe.kind(suggestion)
+                spec = settle(unsettled, suggestion.dimension) if unsettled else recipe.spec(suggestion)
             except Refused as error:
                 refuse(members, str(error))
             else:
                 # With its first label and pane, so that a stream is not made only to refuse its observation.
-                each = STREAM_BYTES + sum(bytes_for_each(kind)) + _FIRST_LABEL_BYTES * kind.model.labelled
-                needed = streams.bytes_to_define(kind) + np.cumsum(each + lengths[members] + 1)
+                each = STREAM_BYTES + sum(bytes_for_each(spec)) + _FIRST_LABEL_BYTES * spec.model.labelled
+                needed = streams.bytes_to_define(spec) + np.cumsum(each + lengths[members] + 1)
                 fitting = int(np.searchsorted(needed, free_bytes, "right"))
                 refuse(members[fitting:], f"cannot be created: {NO_MEMORY}")
                 if fitting:
                     free_bytes -= needed[fitting - 1]
-                    chosen[members[:fitting]] = streams.define(kind)
+                    chosen[members[:fitting]] = streams.define(spec)
             pause()
-    kinds[waiting] = chosen[distinct_of[waiting]]
+    specs[waiting] = chosen[distinct_of[waiting]]
 
 
 def _suggest(firsts: Observations) -> tuple[list[Settings], NDArray[np.intp]]:
@@ -88,8 +88,8 @@ def _suggest(firsts: Observations) -> tuple[list[Settings], NDArray[np.intp]]:
     if firsts.values.ndim == 2:
         return [Settings(model="multivariate_normal", dimension=firsts.values.shape[1])], same
     numbering: dict[tuple[str | None, int | None], int] = {("normal", None): 0, ("bernoulli", None): 1}
-    suggested = same + (firsts.kinds == BOOLEAN)
-    for position in paced(np.flatnonzero(np.broadcast_to(firsts.kinds == OBJECT, len(firsts))).tolist()):
+    suggested = same + (firsts.value_types == BOOLEAN)
+    for position in paced(np.flatnonzero(np.broadcast_to(firsts.value_types == OBJECT, len(firsts))).tolist()):
         item = firsts.objects[int(firsts.values[position])]
         model = {int: "normal", str: "categorical", dict: "categorical", list: "multivariate_normal"}.get(type(item))
         suggested[position] = numbering.setdefault((model, len(item) if type(item) is list else None), len(numbering))

@@ -12,11 +12,11 @@ from conjugated_client.protocol.messages import ObserveMany
 
 from ..compiled.codes import sequence
 from ..compiled.kernels import Codes
-from ..observations.columns import BOOLEAN, FLOAT, INTEGER, OBJECT, Observations, Verdicts
+from ..observations.columns import BOOLEAN, FLOAT, INTEGER, OBJECT, Observations, Rejections
 from ..pacing import aside
 from .texts import Texts
 
-_KIND_OF_DTYPE = {"f": FLOAT, "i": INTEGER, "u": INTEGER, "b": BOOLEAN}
+_VALUE_TYPE_OF_DTYPE = {"f": FLOAT, "i": INTEGER, "u": INTEGER, "b": BOOLEAN}
 _EARLIEST_TIME = -1e11
 
 
@@ -29,12 +29,12 @@ def read_batch(batch: ObserveMany, now: float) -> tuple[Texts, Observations]:
 
 
 def _read_batch(batch: ObserveMany, now: float) -> tuple[Texts, Observations]:
-    values, kinds, objects = _values(batch.values, batch.labels)
+    values, value_types, objects = _values(batch.values, batch.labels)
     size = len(values)
     names = _names(batch.stream)
     # A stamp from a clock that runs ahead is no fault of the data.
     stamp = batch.time if batch.time is not None and _EARLIEST_TIME < batch.time < now else now
-    observations = Observations(Verdicts(size), _codes(batch, names.size, size), values, kinds, stamp, objects)
+    observations = Observations(Rejections(size), _codes(batch, names.size, size), values, value_types, stamp, objects)
     observations.weights = _column(batch.weight, "weight", size, 1.0)
     observations.trials = _column(batch.trials, "trials", size, 1.0)
     observations.exposure = _column(batch.exposure, "exposure", size, 1.0)
@@ -114,8 +114,8 @@ def _values(given: Any, labels: list[Any] | None) -> tuple[NDArray[Any], Any, li
         _check_expansion(codes, labels)
         return codes, OBJECT, labels
     if isinstance(given, np.ndarray):
-        kind = _KIND_OF_DTYPE[given.dtype.kind]
-        return np.asarray(given, np.float64) if kind == FLOAT else given, kind, []
+        value_type = _VALUE_TYPE_OF_DTYPE[given.dtype.kind]
+        return np.asarray(given, np.float64) if value_type == FLOAT else given, value_type, []
     types = set(map(type, given))
     if types <= {float}:
         return np.array(given, np.float64), FLOAT, []
@@ -134,15 +134,15 @@ def _check_expansion(codes: NDArray[Any], labels: list[Any]) -> None:
 
 
 def _mixed_values(given: list[Any]) -> tuple[NDArray[Any], Any, list[Any]]:
-    kind_of_type = {float: FLOAT, int: INTEGER, bool: BOOLEAN}
-    kinds = np.array([kind_of_type.get(type(value), OBJECT) for value in given], np.uint8)
+    by_python_type = {float: FLOAT, int: INTEGER, bool: BOOLEAN}
+    value_types = np.array([by_python_type.get(type(value), OBJECT) for value in given], np.uint8)
     items = np.fromiter(given, object, len(given))
-    integers = np.flatnonzero(kinds == INTEGER)
-    kinds[integers[np.abs(items[integers].astype(np.float64)) >= 2.0**53]] = OBJECT  # Too long for a double.
-    others = np.flatnonzero(kinds == OBJECT)
+    integers = np.flatnonzero(value_types == INTEGER)
+    value_types[integers[np.abs(items[integers].astype(np.float64)) >= 2.0**53]] = OBJECT  # Too long for a double.
+    others = np.flatnonzero(value_types == OBJECT)
     objects = items[others].tolist()
     items[others] = np.arange(others.size)
-    return items.astype(np.float64), kinds, objects
+    return items.astype(np.float64), value_types, objects
 
 
 def _column(given: Any, what: str, size: int, default: float) -> NDArray[np.float64] | None:

@@ -39,11 +39,11 @@ class ClockWatch:
 def overdue_tables(streams: Streams, now: float, seconds_behind: float) -> list[Table]:
     """Those whose data has lain in the future for a whole window or half-life."""
     tables = streams.tables.values() if seconds_behind else ()
-    return [t for t in tables if t.latest > now + SECONDS_AHEAD and t.kind.memory.seconds <= seconds_behind]
+    return [t for t in tables if t.latest > now + SECONDS_AHEAD and t.spec.retention.seconds <= seconds_behind]
 
 
 def follow_clock(streams: Streams, now: float, seconds_behind: float) -> None:
-    """In the overdue tables, panes from the future leave their windows, and other cells age from now on."""
+    """In the overdue tables, panes from the future leave their windows, and other accumulators age from now on."""
     overdue = overdue_tables(streams, now, seconds_behind)
     for table, living in streams.by_table(streams.select("*")) if overdue else ():
         if table not in overdue:

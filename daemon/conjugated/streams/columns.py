@@ -19,10 +19,10 @@ def zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         return np.zeros(shape, dtype)
     # No huge pages: look-ups prefetch anyway, and in a virtual machine the first touch of one can take 5 ms.
     try:
-        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        retention = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError as error:
         raise MemoryError(f"cannot map {size} bytes: {error.strerror}") from None
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(retention, dtype).reshape(shape)
 
 
 def grown(column: Column, used: int, needed: int) -> Column:

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from ..compiled.codes import compress, distinct, groups
-from ..compiled.kernels import ABSENT, Cells, Codes
+from ..compiled.kernels import ABSENT, Accumulators, Codes
 from ..models import AnyModel
 from ..observations.columns import Encoded, Observations
 from ..pacing import pause
-from .auto_creation import choose_kinds
+from .auto_creation import choose_specs
 from .placing import Placement
 from .rules import Policy
-from .specs import Kind
-from .store import News, Streams
+from .specs import StreamSpec
+from .store import Dirty, Streams
 from .table import Table
 from .texts import Texts
 
@@ -39,24 +39,24 @@ def ingest(streams: Streams, policy: Policy, names: Texts, observations: Observa
     if not len(observations):
         return
     numbers = streams.names.find(names)
-    kinds = streams.kind_of.take(numbers)
-    tables = streams.table_of_kind.take(kinds)
+    specs = streams.spec_of.take(numbers)
+    tables = streams.table_of_spec.take(specs)
     present = [int(tables[0])] if tables.min() == tables.max() else np.flatnonzero(np.bincount(tables)).tolist()
-    waiting = [table for table in present if not table or not streams.tables[table].kind.settled]
+    waiting = [table for table in present if not table or not streams.tables[table].spec.settled]
     if waiting:
-        choose_kinds(streams, policy, names, np.flatnonzero(np.isin(tables, waiting)), kinds, observations)
-        tables = streams.table_of_kind.take(kinds)
+        choose_specs(streams, policy, names, np.flatnonzero(np.isin(tables, waiting)), specs, observations)
+        tables = streams.table_of_spec.take(specs)
 
     for table, alike in _by_table(streams, tables, observations):
         # Vectors are widened when they are checked, whatever was sent in their place.
-        for part in alike.in_parts(STEP_VALUES // table.kind.model.statistic.dimension):
-            part, encoded = screen(table.kind.model, part)
+        for part in alike.in_parts(STEP_VALUES // table.spec.model.statistic.dimension):
+            part, encoded = screen(table.spec.model, part)
             if not len(part):
                 continue
             used, codes = compress(part.codes, names.size)
             owners = numbers.take(used)
             if waiting:  # Only now, so that a refused observation creates nothing.
-                owners = _create(streams, names.take(used), kinds.take(used), now)
+                owners = _create(streams, names.take(used), specs.take(used), now)
             _apply_in_steps(Placement(streams, table, part, encoded, owners, codes), policy, now)
 
 
@@ -72,20 +72,20 @@ def _by_table(streams: Streams, tables: Codes, observations: Observations) -> It
             pause()
 
 
-def _create(streams: Streams, names: Texts, kinds: Codes, now: float) -> Codes:
-    """The streams of these names, after making those that are not yet of their kind."""
+def _create(streams: Streams, names: Texts, specs: Codes, now: float) -> Codes:
+    """The streams of these names, after making those that are not yet of their spec."""
     owners = streams.names.find(names)
-    new = np.flatnonzero(streams.kind_of[owners] != kinds)
+    new = np.flatnonzero(streams.spec_of[owners] != specs)
     owners[new] = streams.number(names.take(new.astype(np.uint32)))
-    for kind, members in groups(kinds[new]):
-        streams.assign(distinct(owners[new[members]]), kind, now)
+    for spec, members in groups(specs[new]):
+        streams.assign(distinct(owners[new[members]]), spec, now)
         pause()
     return owners
 
 
 def _apply_in_steps(whole: Placement, policy: Policy, now: float) -> None:
     """Matrices and filters take microseconds for each observation, so even a small batch of them needs pauses."""
-    step = max(_STEP_NANOSECONDS // whole.table.kind.model.statistic.nanoseconds, 1)
+    step = max(_STEP_NANOSECONDS // whole.table.spec.model.statistic.nanoseconds, 1)
     if len(whole.observations) <= step or whole.table.by_label:
         _apply(whole, policy, now)
         return
@@ -100,11 +100,11 @@ def _apply(placement: Placement, policy: Policy, now: float) -> None:
     if policy.has_alerts:
         live = placement.observations.times >= now - LIVE_SECONDS
         live_owners = owners if np.all(live) else owners.take(placement.codes[np.flatnonzero(live)])
-        streams.flag(live_owners, News.LIVE)
+        streams.flag(live_owners, Dirty.LIVE)
     rows = placement.locate(policy.most_labels, now)
     streams.mark(table, rows, owners, now)
     if rows.size:
-        fold(table.kind, table.rows, rows, placement.codes, placement.observations, placement.encoded, now)
+        update(table.spec, table.rows, rows, placement.codes, placement.observations, placement.encoded, now)
 
 
 def screen(model: AnyModel, observations: Observations) -> tuple[Observations, Encoded]:
@@ -119,10 +119,18 @@ def screen(model: AnyModel, observations: Observations) -> tuple[Observations, E
     return (observations, encoded) if accepted is None else (observations.take(accepted), encoded.take(accepted))
 
 
-def fold(kind: Kind, cells: Cells, rows: Codes, codes: Codes, part: Observations, encoded: Encoded, now: float) -> None:
-    """Takes observation i into `cells[rows[codes[i]]]`."""
-    weights = kind.memory.admit(cells, rows, codes, part.times, now)
+def update(
+    spec: StreamSpec,
+    accumulators: Accumulators,
+    rows: Codes,
+    codes: Codes,
+    part: Observations,
+    encoded: Encoded,
+    now: float,
+) -> None:
+    """Takes observation i into `accumulators[rows[codes[i]]]`."""
+    weights = spec.retention.admit(accumulators, rows, codes, part.times, now)
     if part.weights is not None:
         weights = weights * part.weights if weights.size else part.weights
     values = ABSENT if encoded.labels is not None else encoded.values.reshape(-1)
-    kind.model.statistic.fold(cells, rows, codes, values, encoded.sizes, weights)
+    spec.model.statistic.update(accumulators, rows, codes, values, encoded.sizes, weights)

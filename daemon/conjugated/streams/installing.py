@@ -1,4 +1,4 @@
-"""Putting parcels into a store: in place of its streams, or on top of their data."""
+"""Putting stream batches into a store: in place of its streams, or on top of their data."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from .journaling import forget_changes
 from .records import Override
 from .retention import TIME
 from .store import Streams
-from .stream_batches import Parcel, each_parcel
+from .stream_batches import StreamBatch, each_stream_batch
 from .table import TEXT_BYTES
 from .windows import advance
 
@@ -18,58 +18,64 @@ _NO_LIMIT = 1 << 31
 _STEP_STREAMS = 1 << 16
 
 
-def install(streams: Streams, parcel: Parcel, now: float) -> Codes:
-    """Creates or replaces the parcel's streams, exactly as they are in it."""
-    members = streams.number(parcel.names)
-    streams.assign(members, streams.define(parcel.kind), now)
-    fill(streams, members, parcel, now)
+def install(streams: Streams, stream_batch: StreamBatch, now: float) -> Codes:
+    """Creates or replaces the stream batch's streams, exactly as they are in it."""
+    members = streams.number(stream_batch.names)
+    streams.assign(members, streams.define(stream_batch.spec), now)
+    fill(streams, members, stream_batch, now)
     return members
 
 
-def fill(streams: Streams, members: Codes, parcel: Parcel, now: float) -> None:
-    """Writes the rows of the parcel's stream i over those of `members[i]`, which is of its kind."""
-    table, series = streams.table(int(members[0])), parcel.series
-    rows = streams.write(table, members.take(parcel.owners.take(series)), parcel.labels, series, parcel.rows)
+def fill(streams: Streams, members: Codes, stream_batch: StreamBatch, now: float) -> None:
+    """Writes the rows of the stream batch's stream i over those of `members[i]`, which is of its spec."""
+    table, series = streams.table(int(members[0])), stream_batch.series
+    rows = streams.write(
+        table, members.take(stream_batch.owners.take(series)), stream_batch.labels, series, stream_batch.rows
+    )
     streams.mark(table, rows, members, now)
 
 
-def absorb(streams: Streams, members: Codes, parcel: Parcel, now: float) -> None:
-    """Merges the parcel's stream i into `members[i]`, all of one table. Data without a time counts as of now."""
+def absorb(streams: Streams, members: Codes, stream_batch: StreamBatch, now: float) -> None:
+    """Merges the stream batch's stream i into `members[i]`, all of one table. Data without a time counts as of now."""
     table = streams.table(int(members[0]))
-    memory, statistic = table.kind.memory, table.kind.model.statistic
-    if parcel.kind.memory.forgets and memory.forgets:
-        present = parcel.current(now)
-        summaries, codes = parcel.rows[present], parcel.series[present]
+    retention, statistic = table.spec.retention, table.spec.model.statistic
+    if stream_batch.spec.retention.forgets and retention.forgets:
+        present = stream_batch.current(now)
+        summaries, codes = stream_batch.rows[present], stream_batch.series[present]
         times = summaries[:, TIME].copy()
     else:
-        cells = parcel.cells_at(None, now)
-        codes = np.flatnonzero(cells[:, COUNT]).astype(np.uint32)
-        summaries, times = cells[codes], np.full(codes.size, now)
+        accumulators = stream_batch.accumulators_at(None, now)
+        codes = np.flatnonzero(accumulators[:, COUNT]).astype(np.uint32)
+        summaries, times = accumulators[codes], np.full(codes.size, now)
     if table.by_pane and codes.size:
-        kept = ~advance(streams, table, members, parcel.owners[codes], times, now, _NO_LIMIT)
+        kept = ~advance(streams, table, members, stream_batch.owners[codes], times, now, _NO_LIMIT)
         summaries, codes, times = summaries[kept], codes[kept], times[kept]
-    series = streams.locate_series(table, members.take(parcel.owners[codes]), parcel.labels, codes)
+    series = streams.locate_series(table, members.take(stream_batch.owners[codes]), stream_batch.labels, codes)
     rows = streams.locate_rows(table, series, times)
     streams.mark(table, rows, members, now)
     if rows.size:
-        factors = memory.admit(table.rows, rows, sequence(rows.size), times, now)
+        factors = retention.admit(table.rows, rows, sequence(rows.size), times, now)
         if factors.size:
             statistic.scale(summaries, sequence(rows.size), factors)
         statistic.merge(table.rows, rows, summaries)
 
 
-def growth(streams: Streams, members: Codes, parcel: Parcel, now: float) -> tuple[NDArray[np.intp], int]:
+def growth(streams: Streams, members: Codes, stream_batch: StreamBatch, now: float) -> tuple[NDArray[np.intp], int]:
     """What `fill` or `absorb` would add at most: the labels of each member, and the bytes of all."""
     table = streams.table(int(members[0]))
-    series = streams.find_series(table, members.take(parcel.owners), parcel.labels, sequence(parcel.owners.size))
+    series = streams.find_series(
+        table, members.take(stream_batch.owners), stream_batch.labels, sequence(stream_batch.owners.size)
+    )
     is_new = series == 0
     size = 0
     if table.by_label:
-        size += int((parcel.labels.lengths()[is_new] + 1 + TEXT_BYTES + table.label_bytes).sum())
+        size += int((stream_batch.labels.lengths()[is_new] + 1 + TEXT_BYTES + table.label_bytes).sum())
     if table.by_pane:
-        times = parcel.rows[:, TIME] if parcel.kind.memory.forgets else np.full(len(parcel.rows), now)
-        size += int((streams.find_rows(table, series.take(parcel.series), times) == 0).sum()) * table.pane_bytes
-    return np.bincount(parcel.owners[is_new], minlength=members.size), size
+        times = (
+            stream_batch.rows[:, TIME] if stream_batch.spec.retention.forgets else np.full(len(stream_batch.rows), now)
+        )
+        size += int((streams.find_rows(table, series.take(stream_batch.series), times) == 0).sum()) * table.pane_bytes
+    return np.bincount(stream_batch.owners[is_new], minlength=members.size), size
 
 
 def compacted(streams: Streams, now: float) -> Streams:
@@ -80,9 +86,9 @@ def compacted(streams: Streams, now: float) -> Streams:
     step = max(min(_STEP_STREAMS, living.size // 16), 1)  # In parts, so that there is no third copy of the whole.
     for start in range(0, living.size, step):
         chosen = living[start : start + step]
-        for parcel, positions in each_parcel(streams, chosen):
-            members = install(fresh, parcel, now)
-            if parcel.kind.settings.expire_after:
+        for stream_batch, positions in each_stream_batch(streams, chosen):
+            members = install(fresh, stream_batch, now)
+            if stream_batch.spec.settings.expire_after:
                 fresh.touched[members] = streams.touched[chosen[positions]]
         forget_changes(fresh)
     for override in streams.overrides:

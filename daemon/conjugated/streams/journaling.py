@@ -9,7 +9,7 @@ from ..compiled.kernels import Codes
 from ..pacing import aside
 from .records import Assign, Define, Drop, Name, Override, Retype, StreamRecord, Write, raw
 from .rings import holds_rings, panes_in_rings
-from .specs import Kind
+from .specs import StreamSpec
 from .store import Streams
 from .table import Table
 from .texts import Texts
@@ -37,15 +37,15 @@ def forget_changes(streams: Streams) -> None:
 def snapshot(streams: Streams, now: float) -> Iterator[StreamRecord]:
     """The records that rebuild everything, with the same numbers. Nothing may change until the last is taken."""
     end = streams.names.end
-    kind_of = streams.kind_of[:end]
-    yield from (Define(kind.settings) for kind in streams.kinds.values())
+    spec_of = streams.spec_of[:end]
+    yield from (Define(spec.settings) for spec in streams.specs.values())
     yield from (Override(override.pattern, override.changes) for override in streams.overrides)
     for first in range(1, end, _NAMES_IN_A_RECORD):
         yield streams.name_record(first, min(first + _NAMES_IN_A_RECORD, end))
-    for kind, members in groups(kind_of):
-        if kind:
-            yield Assign(raw(members.astype(np.uint32)), kind, now)
-    for table, living in streams.by_table(np.flatnonzero(kind_of).astype(np.uint32)):
+    for spec, members in groups(spec_of):
+        if spec:
+            yield Assign(raw(members.astype(np.uint32)), spec, now)
+    for table, living in streams.by_table(np.flatnonzero(spec_of).astype(np.uint32)):
         series, _ = table.series_of(streams.slot_of.take(living))
         yield from _writes(streams, table, table.rows_of(series)[0])
 
@@ -63,7 +63,7 @@ def _writes(streams: Streams, table: Table, all_rows: Codes) -> Iterator[Write]:
         if table.by_label:
             labels, codes = table.distinct_labels(table.series_at(rows))
             write.labels, write.label_codes = raw(labels.content), raw(codes)
-        if table.kind.settings.expire_after:
+        if table.spec.settings.expire_after:
             write.touched = raw(streams.touched[owners])
         yield write
 
@@ -71,13 +71,13 @@ def _writes(streams: Streams, table: Table, all_rows: Codes) -> Iterator[Write]:
 def replay(streams: Streams, record: StreamRecord) -> None:
     match record:
         case Define():
-            streams.define(Kind(record.settings))
+            streams.define(StreamSpec(record.settings))
         case Name():
             streams.number(Texts.split(record.names))
         case Assign():
-            streams.assign(_numbers(record.streams), record.kind, record.time)
+            streams.assign(_numbers(record.streams), record.spec, record.time)
         case Retype():
-            streams.retype(_numbers(record.streams), record.kind)
+            streams.retype(_numbers(record.streams), record.spec)
         case Override():
             streams.override(record)
         case Write():
@@ -94,14 +94,14 @@ def _numbers(content: bytes) -> Codes:
 def _replay_write(streams: Streams, record: Write) -> None:
     owners, labels, codes = _numbers(record.streams), Texts.split(record.labels), _numbers(record.label_codes)
     table = streams.table(int(owners[0]))
-    cells = np.frombuffer(record.rows).reshape(owners.size, -1)
+    accumulators = np.frombuffer(record.rows).reshape(owners.size, -1)
     streams.touch(table, owners, np.frombuffer(record.touched))
-    if holds_rings(table.kind, cells):  # A ring takes the place of all its series' panes.
+    if holds_rings(table.spec, accumulators):  # A ring takes the place of all its series' panes.
         series = streams.find_series(table, owners, labels, codes)
         streams.drop(table, table.rows_of(series[series > 0])[0])
-        cells, rings = panes_in_rings(cells)
+        accumulators, rings = panes_in_rings(accumulators)
         owners, codes = owners[rings], codes[rings] if codes.size else codes
-    streams.write(table, owners, labels, codes, cells)
+    streams.write(table, owners, labels, codes, accumulators)
 
 
 def _replay_drop(streams: Streams, record: Drop) -> None:

@@ -39,7 +39,7 @@ class Placement:
         return part
 
     def locate(self, most_labels: int, now: float) -> Codes:
-        if isinstance(window := self.table.kind.memory, Window):
+        if isinstance(window := self.table.spec.retention, Window):
             self._move_windows(window, most_labels, now)
         if not len(self.observations):
             return self.codes
@@ -88,7 +88,7 @@ class Placement:
         slots, codes = self.streams.slot_of.take(owners[is_new]), codes[is_new]
         held = table.series_counts(slots)
         each = table.label_bytes + table.pane_bytes + TEXT_BYTES + 1
-        room = self.streams.room(for_newcomers=True)
+        room = self.streams.room(for_new=True)
         if int(held.max()) + codes.size <= most_labels and codes.size * (each + int(labels.lengths().max())) <= room:
             return
         # A label can stand twice in the list, as the number 1 and the text "1".
@@ -105,7 +105,7 @@ class Placement:
             times = np.full(series.size, times)
         else:
             series, self.codes = series.take(self.codes), sequence(self.codes.size)
-        if series.size * table.pane_bytes <= streams.room(for_newcomers=False):
+        if series.size * table.pane_bytes <= streams.room(for_new=False):
             return streams.locate_rows(table, series, times)
         self._refuse_new_panes(window, series, times)
         kept = self._keep_accepted(series.size)
@@ -116,7 +116,7 @@ class Placement:
     def _refuse_new_panes(self, window: Window, series: Codes, times: Floats) -> None:
         is_new = self.streams.find_rows(self.table, series, times) == 0
         _, places = first_seen(pairs_of(series[is_new], window.keys(times[is_new])))
-        fitting = self.streams.room(for_newcomers=False) // self.table.pane_bytes
+        fitting = self.streams.room(for_new=False) // self.table.pane_bytes
         self._refuse(is_new, places >= fitting, f"cannot add a pane to its window: {NO_MEMORY}")
 
     def _refuse(self, is_new: Mask, refused: Mask, reason: str) -> None:

@@ -15,7 +15,7 @@ class Record(Struct, array_like=True):
 
 
 class Define(Record, tag="define"):
-    """The next kind of stream; kinds are numbered from 1."""
+    """The next spec of stream; specs are numbered from 1."""
 
     settings: Settings
 
@@ -27,18 +27,18 @@ class Name(Record, tag="name"):
 
 
 class Assign(Record, tag="assign"):
-    """Makes streams empty ones of a kind, or deletes them (kind 0)."""
+    """Makes streams empty ones of a spec, or deletes them (spec 0)."""
 
     streams: bytes
-    kind: int
+    spec: int
     time: float
 
 
 class Retype(Record, tag="retype"):
-    """Gives streams another kind that shares their table, and keeps their rows."""
+    """Gives streams another spec that shares their table, and keeps their rows."""
 
     streams: bytes
-    kind: int
+    spec: int
 
 
 class Write(Record, tag="write"):

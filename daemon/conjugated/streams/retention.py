@@ -1,6 +1,6 @@
 """How a stream remembers: everything, with a half-life, or within a window.
 
-A stream that forgets keeps the time of its newest observation as the last number of each cell. Reads are as of
+A stream that forgets keeps the time of its newest observation as the last number of each accumulator. Reads are as of
 the daemon's clock, never as of that time, so data from a clock that runs ahead cannot age the rest.
 """
 
@@ -11,14 +11,14 @@ import numpy as np
 from conjugated_client.protocol.limits import SECONDS_AHEAD
 
 from ..compiled.codes import sequence
-from ..compiled.kernels import ABSENT, Cells, Codes, Floats, FloatsOut, Mask, Rows, kernel
+from ..compiled.kernels import ABSENT, Accumulators, Codes, Floats, FloatsOut, Mask, Rows, kernel
 from ..statistics.base import COUNT, Statistic
 
 TIME = -1
 PANES = 60
 
 
-class Memory:
+class Retention:
     """Remembers everything."""
 
     forgets = False
@@ -27,19 +27,19 @@ class Memory:
 
     def __init__(self, statistic: Statistic) -> None:
         self.statistic = statistic
-        self.cell_width = statistic.width + self.forgets
+        self.accumulator_width = statistic.width + self.forgets
 
-    def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
-        """Readies `cells[rows[codes[i]]]` for observation i. Gives a factor for each one's weight, or ABSENT."""
+    def admit(self, accumulators: Accumulators, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
+        """Readies `accumulators[rows[codes[i]]]` for observation i. Gives a factor for each one's weight, or ABSENT."""
         return ABSENT
 
     def at(self, rows: Rows, series: Codes, size: int, time: float) -> Rows:
-        """A cell for each of `size` series, as of a time. `series` says which one each row belongs to."""
+        """An accumulator for each of `size` series, as of a time. `series` says which one each row belongs to."""
         return rows
 
 
-class HalfLife(Memory):
-    """A cell's weights hold as of its time, and are scaled down from there when it is read."""
+class HalfLife(Retention):
+    """An accumulator's weights hold as of its time, and are scaled down from there when it is read."""
 
     forgets = True
 
@@ -49,13 +49,13 @@ class HalfLife(Memory):
         # A time this far ahead is kept exactly, since it takes only about 1% from the other observations' weight.
         self._lead = min(seconds / 60, SECONDS_AHEAD)
 
-    def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
-        """Whichever is older, the cell or the observation, is scaled down to the other's time."""
+    def admit(self, accumulators: Accumulators, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
+        """Whichever is older, the accumulator or the observation, is scaled down to the other's time."""
         latest = now + self._lead
         if np.max(times) > latest:
             times = np.where(times > latest, now, times)[()]
         newest = newest_by_code(codes, times, rows.size)
-        self.statistic.scale(cells, rows, self._decay(_advance(cells, rows, newest)))
+        self.statistic.scale(accumulators, rows, self._decay(_advance(accumulators, rows, newest)))
         if newest.max() > latest:  # The daemon's clock was set back, which must not make new data look old.
             newest[newest > latest] = now
         if np.ndim(times):
@@ -68,9 +68,9 @@ class HalfLife(Memory):
 
     def decayed(self, rows: Rows, time: Any) -> Rows:
         """A copy of the rows with the weights that they have at a later time."""
-        cells = rows.copy()
-        self.statistic.scale(cells, sequence(len(cells)), self._decay(time - cells[:, TIME]))
-        return cells
+        accumulators = rows.copy()
+        self.statistic.scale(accumulators, sequence(len(accumulators)), self._decay(time - accumulators[:, TIME]))
+        return accumulators
 
     def _decay(self, ages: Floats) -> Floats:
         """The factor for each age, in place. What lies ahead has its full weight."""
@@ -82,7 +82,7 @@ class HalfLife(Memory):
         return np.asarray(factors)
 
 
-class Window(Memory):
+class Window(Retention):
     """Panes of a sixtieth of its length, aligned to Unix time. Reads merge them, so nothing is ever subtracted."""
 
     forgets = True
@@ -104,15 +104,15 @@ class Window(Memory):
         """Whether data of these times is too old for the window that ends at `as_of`."""
         return np.asarray(self.pane(times) <= self.pane(as_of) - PANES)
 
-    def admit(self, cells: Cells, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
-        raise_to(cells.reshape(-1), rows, self.cell_width, newest_by_code(codes, times, rows.size))
+    def admit(self, accumulators: Accumulators, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
+        raise_to(accumulators.reshape(-1), rows, self.accumulator_width, newest_by_code(codes, times, rows.size))
         return ABSENT
 
     def at(self, rows: Rows, series: Codes, size: int, time: float) -> Rows:
         inside = (rows[:, COUNT] > 0) & ~self.has_left(rows[:, TIME], time)
         if not inside.all():
             rows, series = rows[inside], series[inside]
-        merged = np.zeros((size, self.cell_width))
+        merged = np.zeros((size, self.accumulator_width))
         self.statistic.merge(merged, series, rows)
         return merged
 
@@ -135,15 +135,15 @@ def raise_to(numbers: FloatsOut, rows: Codes, width: int, times: Floats) -> None
 
 
 @kernel
-def _advance(cells: Cells, rows: Codes, newest: FloatsOut) -> Floats:
-    """Moves each cell's time up to `newest`, and then `newest` up to the cell's. Gives the steps taken."""
+def _advance(accumulators: Accumulators, rows: Codes, newest: FloatsOut) -> Floats:
+    """Moves the time of each accumulator up to `newest`, and then `newest` up to that. Gives the steps taken."""
     steps = np.empty(rows.size)
     for row in rows:
-        if cells[row, COUNT] == 0:
-            cells[row, TIME] = -np.inf
+        if accumulators[row, COUNT] == 0:
+            accumulators[row, TIME] = -np.inf
     for i in range(rows.size):
-        steps[i] = max(newest[i] - cells[rows[i], TIME], 0.0)
-        cells[rows[i], TIME] = max(newest[i], cells[rows[i], TIME])
+        steps[i] = max(newest[i] - accumulators[rows[i], TIME], 0.0)
+        accumulators[rows[i], TIME] = max(newest[i], accumulators[rows[i], TIME])
     for i in range(rows.size):
-        newest[i] = cells[rows[i], TIME]
+        newest[i] = accumulators[rows[i], TIME]
     return steps

@@ -5,11 +5,11 @@ import numpy as np
 from ..compiled.kernels import Codes, Rows
 from ..statistics.base import COUNT
 from .retention import PANES
-from .specs import Kind
+from .specs import StreamSpec
 
 
-def holds_rings(kind: Kind, rows: Rows) -> bool:
-    return kind.memory.has_panes and rows.shape[1] == PANES * kind.memory.cell_width
+def holds_rings(spec: StreamSpec, rows: Rows) -> bool:
+    return spec.retention.has_panes and rows.shape[1] == PANES * spec.retention.accumulator_width
 
 
 def panes_in_rings(rings: Rows) -> tuple[Rows, Codes]:

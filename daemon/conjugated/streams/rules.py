@@ -18,7 +18,7 @@ from ..models.base import parse
 from ..pacing import paced, pause
 from .patterns import Glob, may_overlap
 from .records import Override
-from .specs import Kind, changed, model_named
+from .specs import StreamSpec, changed, model_named
 from .texts import Texts
 
 _glob = lru_cache(maxsize=4096)(Glob)
@@ -80,7 +80,7 @@ class Recipe:
     def settings(self, base: Settings | None = None) -> Settings:
         return reduce(changed, (override.changes for override in self.overrides), base or self.rule or Settings())
 
-    def kind(self, suggested: Settings) -> Kind:
+    def spec(self, suggested: Settings) -> StreamSpec:
         """`suggested` is what the first value suggests. Refusals continue the sentence "stream 'x' ..."."""
         if self.rule is None and not self.auto_create:
             raise Refused("does not exist, matches no rule, and auto_create is off")
@@ -90,12 +90,12 @@ class Recipe:
                 said = {key: value for key, value in msgspec.structs.asdict(settings).items() if value is not None}
                 settings = changed(suggested, said)
             settings = self.settings(settings)
-            kind = Kind(settings) if settings.model else None
+            spec = StreamSpec(settings) if settings.model else None
         except Refused as error:
             raise Refused(f"cannot be created: {error}") from None
-        if kind is None:
+        if spec is None:
             raise Refused("does not exist, and its model cannot be told from this observation: create it first")
-        return settle(kind, suggested.dimension)
+        return settle(spec, suggested.dimension)
 
 
 def checked_override(pattern: str, changes: dict[str, Any]) -> Override:
@@ -110,7 +110,7 @@ def checked_override(pattern: str, changes: dict[str, Any]) -> Override:
         if "features" in model.options:  # Its prior's size follows from features that are not known yet.
             settings.features, settings.prior = ["x"], None if given.model else settings.prior
         try:
-            Kind(settings)
+            StreamSpec(settings)
         except Refused as error:
             causes.append(error)
         else:
@@ -143,10 +143,10 @@ def undone_pattern(overrides: Sequence[Override], rules: Sequence[Rule]) -> str 
     return None
 
 
-def settle(kind: Kind, dimension: int | None) -> Kind:
-    if kind.settled or dimension is None:
-        return kind
+def settle(spec: StreamSpec, dimension: int | None) -> StreamSpec:
+    if spec.settled or dimension is None:
+        return spec
     try:
-        return Kind(msgspec.structs.replace(kind.settings, dimension=dimension))
+        return StreamSpec(msgspec.structs.replace(spec.settings, dimension=dimension))
     except Refused as error:
         raise Refused(f"cannot take its dimension from this value: {error}") from None

@@ -1,4 +1,4 @@
-"""A kind of stream: checked settings, with the model and the memory that they describe."""
+"""A spec of stream: checked settings, with the model and the memory that they describe."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +13,7 @@ from conjugated_client.protocol.messages import Duration, Settings
 from ..compiled.kernels import Codes, Floats, Rows
 from ..models import MODELS, AnyModel
 from ..statistics.base import COUNT, WEIGHT
-from .retention import TIME, HalfLife, Memory, Window
+from .retention import TIME, HalfLife, Retention, Window
 
 _DURATIONS = ("half_life", "window", "expire_after")
 _COMMON = ("model", "prior", *_DURATIONS)
@@ -49,7 +49,7 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     return Settings(**{**kept, **changes})
 
 
-class Kind:
+class StreamSpec:
     def __init__(self, given: Settings) -> None:
         self.settings = settings = msgspec.structs.replace(given)
         model = model_named(settings.model)
@@ -63,20 +63,20 @@ class Kind:
         if settings.min is not None and settings.max is not None and settings.min > settings.max:
             raise Refused(f"min, {settings.min:g}, is above max, {settings.max:g}")
         self.model = model(settings)
-        self.memory = self._memory()
+        self.retention = self._retention()
         self.key = msgspec.json.encode(settings, order="sorted")
-        # Kinds that differ only in what is applied when someone asks take in data alike, and share a table.
+        # Specs that differ only in what is applied when someone asks take in data alike, and share a table.
         at_ingest = msgspec.structs.replace(settings, prior=None, variance=None)
         self.table_key = msgspec.json.encode(at_ingest) if self.model.statistic.mergeable else self.key
         # The objects above, with the prior's matrices and those that describe the statistic's columns.
-        self.held_bytes = 5000 + 16 * len(self.key) + 32 * self.memory.cell_width
+        self.held_bytes = 5000 + 16 * len(self.key) + 32 * self.retention.accumulator_width
         # A vector stream that was not told its dimension learns it from its first observation.
         self.settled = "dimension" not in model.options or settings.dimension is not None
 
-    def _memory(self) -> Memory:
+    def _retention(self) -> Retention:
         half_life, window, statistic = self.settings.half_life, self.settings.window, self.model.statistic
         if half_life is None and window is None:
-            return Memory(statistic)
+            return Retention(statistic)
         if half_life is not None and window is not None:
             raise Refused("a stream takes half_life= or window=, not both")
         self.require_mergeable("half_life= or window=")
@@ -86,44 +86,44 @@ class Kind:
         if not self.model.statistic.mergeable:
             raise Refused(f"{self.model.name} is approximate and depends on order, so it cannot take {what}")
 
-    def check_takes_over(self, earlier: "Kind") -> None:
+    def check_takes_over(self, earlier: "StreamSpec") -> None:
         if self.settings.prior != earlier.settings.prior:
             self.require_mergeable("another prior")
 
-    def with_prior(self, prior: dict[str, Any] | None) -> "Kind":
+    def with_prior(self, prior: dict[str, Any] | None) -> "StreamSpec":
         if prior is None:
             return self
         self.require_mergeable("another prior")
-        return Kind(msgspec.structs.replace(self.settings, prior=prior))
+        return StreamSpec(msgspec.structs.replace(self.settings, prior=prior))
 
-    def cells_at(self, rows: Rows, series: Codes, size: int, at: float | None, now: float) -> Rows:
-        """A cell for each of `size` series as of `at`, by default now. `series` says whose each row is."""
-        if at is not None and at < now and self.memory.forgets:
+    def accumulators_at(self, rows: Rows, series: Codes, size: int, at: float | None, now: float) -> Rows:
+        """An accumulator for each of `size` series as of `at`, by default now. `series` says whose each row is."""
+        if at is not None and at < now and self.retention.forgets:
             newest = rows[rows[:, COUNT] > 0, TIME].max(initial=-np.inf)
             if at < newest:
                 raise Refused(f"at= cannot be before the newest observation, at {newest:.6f}; got {at}")
-        return self.memory.at(rows, series, size, now if at is None else at)
+        return self.retention.at(rows, series, size, now if at is None else at)
 
-    def sample(self, cells: Rows, labels: Sequence[str] = ()) -> "Sample":
+    def sufficient_statistics(self, accumulators: Rows, labels: Sequence[str] = ()) -> "SufficientStatistics":
         """What one stream has seen."""
-        return Sample(self, cells if self.model.labelled else cells[0], labels)
+        return SufficientStatistics(self, accumulators if self.model.labelled else accumulators[0], labels)
 
 
-class Sample(NamedTuple):
+class SufficientStatistics(NamedTuple):
     """The statistics of one stream at one time or, for a vectorised model, of many."""
 
-    kind: Kind
-    cells: Floats
+    spec: StreamSpec
+    accumulators: Floats
     labels: Sequence[str] = ()
     unseen_labels: int = 0  # How many more the streams beside it have.
 
     @property
     def data(self) -> Any:
-        return self.kind.model.read(self.cells, self.labels)
+        return self.spec.model.read(self.accumulators, self.labels)
 
     @property
     def posterior(self) -> Any:
-        model = self.kind.model
+        model = self.spec.model
         posterior = model.posterior(self.data)
         return model.with_unseen(posterior, self.unseen_labels) if self.unseen_labels else posterior
 
@@ -135,16 +135,16 @@ class Sample(NamedTuple):
     def weight(self) -> Any:
         return self._total(WEIGHT)
 
-    def with_labels(self, labels: Collection[str]) -> "Sample":
+    def with_labels(self, labels: Collection[str]) -> "SufficientStatistics":
         """As if each label had also been seen, with no weight."""
-        if not self.kind.model.labelled:
+        if not self.spec.model.labelled:
             return self
         wanted = set(labels)
         more = sorted(wanted.difference(self.labels))
-        cells = np.pad(self.cells, ((0, len(more)), (0, 0)))
+        accumulators = np.pad(self.accumulators, ((0, len(more)), (0, 0)))
         every = [*self.labels, *more]
-        cells[:, COUNT] += [label in wanted for label in every]
-        return Sample(self.kind, cells, every)
+        accumulators[:, COUNT] += [label in wanted for label in every]
+        return SufficientStatistics(self.spec, accumulators, every)
 
     def _total(self, column: int) -> Any:
-        return self.cells[:, column].sum() if self.kind.model.labelled else self.cells.T[column]
+        return self.accumulators[:, column].sum() if self.spec.model.labelled else self.accumulators.T[column]

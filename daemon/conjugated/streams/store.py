@@ -1,4 +1,4 @@
-"""All streams: their names, kinds and rows, the memory that they take, and the records of what changed."""
+"""All streams: their names, specs and rows, the memory that they take, and the records of what changed."""
 
 import math
 import secrets
@@ -23,19 +23,19 @@ from .names import NameIndex
 from .patterns import Glob, has_wildcard
 from .records import Assign, Define, Drop, Name, Override, Retype, StreamRecord, raw
 from .retention import TIME, Window, raise_to
-from .specs import Kind, Sample
+from .specs import StreamSpec, SufficientStatistics
 from .table import TEXT_BYTES, Table
 from .texts import Texts
 
 STREAM_BYTES = TEXT_BYTES + 17  # Its place in the index of names, and in the columns below.
 NO_MEMORY = "the daemon's streams fill their share of its memory (limits.megabytes)"
 # New streams and labels stop here, so that a flood of them leaves room for the windows that exist to fill.
-_NEWCOMERS_SHARE = 0.9
+_SHARE_FOR_NEW = 0.9
 _STEP_STREAMS = 1 << 16
-_MEMORY = ("half_life", "window")
+_RETENTION = ("half_life", "window")
 
 
-class News(IntFlag):
+class Dirty(IntFlag):
     """Each reader of changes has its own bit in a stream's byte."""
 
     PUBLISH = 1
@@ -43,11 +43,11 @@ class News(IntFlag):
     LIVE = 4  # It took data that is not backfill.
 
 
-_CHANGED = int(News.PUBLISH | News.HISTORY)
+_CHANGED = int(Dirty.PUBLISH | Dirty.HISTORY)
 
 
 class Streams:
-    """A stream is known by its name's number. Its kind is 0 if it does not exist.
+    """A stream is known by its name's number. Its spec is 0 if it does not exist.
 
     Every method that changes anything counts in `edits` before it does, and rows are marked before they are
     written. So whoever catches an exception can tell whether the state is still as it was.
@@ -55,15 +55,15 @@ class Streams:
 
     def __init__(self) -> None:
         self.names = NameIndex()
-        self.kind_of = np.zeros(1, np.uint32)
+        self.spec_of = np.zeros(1, np.uint32)
         self.slot_of = np.zeros(1, np.uint32)
         self.touched = np.zeros(1)  # Kept only for streams that expire.
-        self.kinds: dict[int, Kind] = {}
+        self.specs: dict[int, StreamSpec] = {}
         self.tables: dict[int, Table] = {}
-        self.table_of_kind = np.zeros(1, np.uint32)
+        self.table_of_spec = np.zeros(1, np.uint32)
         self.overrides: list[Override] = []
         self.count = 0
-        self.version = secrets.randbits(48)  # Changes whenever a stream comes, goes or changes its kind.
+        self.version = secrets.randbits(48)  # Changes whenever a stream comes, goes or changes its spec.
         self.edits = 0
         # What the streams that exist need. It follows from them alone, so every copy of the state agrees on it.
         self.live_bytes = 0
@@ -74,19 +74,19 @@ class Streams:
         self.written: set[Table] = set()
         self._held_bytes = 0
         self._held_by_table: Counter[Table] = Counter()
-        self._members: Counter[int] = Counter()  # For each kind.
-        self._news, self._unread = np.zeros(1, np.uint8), 0
-        self._kind_numbers: dict[bytes, int] = {}
+        self._members: Counter[int] = Counter()  # For each spec.
+        self._dirty, self._unread = np.zeros(1, np.uint8), 0
+        self._spec_numbers: dict[bytes, int] = {}
         self._table_numbers: dict[bytes, int] = {}
 
     # Finding
 
     def exists(self, name: str) -> bool:
-        return bool(self.kind_of[self.names.find_one(name)])
+        return bool(self.spec_of[self.names.find_one(name)])
 
     def find(self, name: str) -> int:
         stream = self.names.find_one(name)
-        if not self.kind_of.item(stream):
+        if not self.spec_of.item(stream):
             raise UnknownStream(f"there is no stream {brief(name)}")
         return stream
 
@@ -94,17 +94,17 @@ class Streams:
         """The streams that match a glob or, in their order, those in a list."""
         if isinstance(pattern, str) and not has_wildcard(pattern):
             streams = np.array([self.names.find_one(pattern)], np.uint32)
-            return streams[self.kind_of[streams] > 0]
+            return streams[self.spec_of[streams] > 0]
         if isinstance(pattern, str):
-            matched = Glob(pattern).matches(self.names.texts) & (self.kind_of[: self.names.end] > 0)
+            matched = Glob(pattern).matches(self.names.texts) & (self.spec_of[: self.names.end] > 0)
             return np.flatnonzero(matched).astype(np.uint32)
         names = list(dict.fromkeys(pattern))
         pause()
         streams = self.names.find(Texts.of(names))
         if streams.size != len(names):
             raise UnknownStream(f"there is no stream {brief(next(name for name in names if chr(0) in name))}")
-        if not (kinds := self.kind_of[streams]).all():
-            self.find(names[kinds.argmin()])
+        if not (specs := self.spec_of[streams]).all():
+            self.find(names[specs.argmin()])
         return streams
 
     def split_known(self, names: list[str]) -> tuple[list[str], list[str]]:
@@ -113,38 +113,42 @@ class Streams:
         texts = Texts.of(names)
         if texts.size != len(names):
             raise Refused(f"a stream's name is {NAME_RULE}")
-        known = self.kind_of[self.names.find(texts)] > 0
+        known = self.spec_of[self.names.find(texts)] > 0
         return list(compress(names, known)), list(compress(names, ~known))
 
-    def kind(self, stream: int) -> Kind:
-        return self.kinds[self.kind_of.item(stream)]
+    def spec(self, stream: int) -> StreamSpec:
+        return self.specs[self.spec_of.item(stream)]
 
     def table(self, stream: int) -> Table:
-        return self.tables[self.table_of_kind.item(self.kind_of.item(stream))]
+        return self.tables[self.table_of_spec.item(self.spec_of.item(stream))]
 
     def by_table(self, streams: Codes) -> Iterator[tuple[Table, Codes]]:
-        for number, positions in groups(self.table_of_kind[self.kind_of[streams]]):
+        for number, positions in groups(self.table_of_spec[self.spec_of[streams]]):
             if number:
                 yield self.tables[number], streams[positions]
 
     def size(self, stream: int) -> int:
         """How many numbers a stream's answers rest on, once a window's panes are merged."""
         table = self.table(stream)
-        width = table.kind.memory.cell_width
+        width = table.spec.retention.accumulator_width
         if not table.by_label:
             return width
         seen = int(table.series_counts(self.slot_of[stream : stream + 1])[0])
-        return width * max(seen, self.kind(stream).model.declared_labels)
+        return width * max(seen, self.spec(stream).model.declared_labels)
 
-    def sample(self, stream: int, at: float | None, now: float, prior: dict[str, Any] | None = None) -> Sample:
+    def sufficient_statistics(
+        self, stream: int, at: float | None, now: float, prior: dict[str, Any] | None = None
+    ) -> SufficientStatistics:
         """One stream's statistics, which may be a view of its table."""
-        kind, table = self.kind(stream).with_prior(prior), self.table(stream)
-        if not kind.memory.forgets and not table.by_label:
-            return Sample(kind, table.rows[self.slot_of.item(stream)], [])
+        spec, table = self.spec(stream).with_prior(prior), self.table(stream)
+        if not spec.retention.forgets and not table.by_label:
+            return SufficientStatistics(spec, table.rows[self.slot_of.item(stream)], [])
         series, _ = table.series_of(self.slot_of[stream : stream + 1])
         rows, of_series = table.rows_of(series)
         labels = table.labels.texts.take(table.label_numbers(series)).tolist() if table.by_label else []
-        return kind.sample(kind.cells_at(table.rows.take(rows, axis=0), of_series, series.size, at, now), labels)
+        return spec.sufficient_statistics(
+            spec.accumulators_at(table.rows.take(rows, axis=0), of_series, series.size, at, now), labels
+        )
 
     def find_series(self, table: Table, streams: Codes, labels: Texts, codes: Codes) -> Codes:
         """The series of each stream or, in a table with labels, of its label `labels[codes[i]]`; else 0."""
@@ -168,27 +172,27 @@ class Streams:
     @property
     def held_work(self) -> int:
         """What going through all streams takes, as the bytes that could be copied in that time."""
-        return self.live_bytes + 50_000 * len(self.kinds)
+        return self.live_bytes + 50_000 * len(self.specs)
 
     def free_tables(self) -> None:
         """For a store that has been replaced. Whoever still holds it needs only its names and its news."""
         self.tables, self.written, self._held_by_table = {}, set(), Counter()
 
-    def room(self, for_newcomers: bool) -> float:
+    def room(self, for_new: bool) -> float:
         """How many more bytes new streams and labels may take, or else the panes of those that exist."""
-        return max(self.ceiling_bytes * (_NEWCOMERS_SHARE if for_newcomers else 1) - self.live_bytes, 0)
+        return max(self.ceiling_bytes * (_SHARE_FOR_NEW if for_new else 1) - self.live_bytes, 0)
 
-    def check_room(self, name: str, size: int, for_newcomers: bool = True) -> None:
-        if size > self.room(for_newcomers):
+    def check_room(self, name: str, size: int, for_new: bool = True) -> None:
+        if size > self.room(for_new):
             raise OverLimit(f"stream {brief(name)} needs more memory, and {NO_MEMORY}")
 
-    def bytes_to_define(self, kind: Kind) -> int:
-        """What the first stream of a kind adds for the kind itself."""
-        return 0 if self._members[self._kind_numbers.get(kind.key, 0)] else kind.held_bytes
+    def bytes_to_define(self, spec: StreamSpec) -> int:
+        """What the first stream of a spec adds for the spec itself."""
+        return 0 if self._members[self._spec_numbers.get(spec.key, 0)] else spec.held_bytes
 
-    def bytes_to_undefine(self, kind: int, leaving: int) -> int:
-        """What is freed of a kind itself if so many of its streams leave it."""
-        return self.kinds[kind].held_bytes if self._members[kind] == leaving else 0
+    def bytes_to_undefine(self, spec: int, leaving: int) -> int:
+        """What is freed of a spec itself if so many of its streams leave it."""
+        return self.specs[spec].held_bytes if self._members[spec] == leaving else 0
 
     def bytes_of(self, table: Table, streams: Codes) -> int:
         """What these streams of one table add to `live_bytes`."""
@@ -203,43 +207,43 @@ class Streams:
         self._held_bytes += held - self._held_by_table[table]
         self._held_by_table[table] = held
 
-    def _set_kind(self, streams: Codes, kind: int) -> None:
-        steps = [(earlier, -positions.size) for earlier, positions in groups(self.kind_of[streams])]
-        for number, step in [*steps, (kind, streams.size)]:
+    def _set_spec(self, streams: Codes, spec: int) -> None:
+        steps = [(earlier, -positions.size) for earlier, positions in groups(self.spec_of[streams])]
+        for number, step in [*steps, (spec, streams.size)]:
             if number:
                 was_used = bool(self._members[number])
                 self._members[number] += step
-                self.live_bytes += self.kinds[number].held_bytes * (bool(self._members[number]) - was_used)
+                self.live_bytes += self.specs[number].held_bytes * (bool(self._members[number]) - was_used)
                 self.count += step
-        self.kind_of[streams] = kind
+        self.spec_of[streams] = spec
         self.version += 1
         self.flag(streams, _CHANGED)
 
     # Changing streams
 
-    def define(self, kind: Kind) -> int:
-        """The number of a kind, which is recorded if it is new."""
-        if kind.key not in self._kind_numbers:
+    def define(self, spec: StreamSpec) -> int:
+        """The number of a spec, which is recorded if it is new."""
+        if spec.key not in self._spec_numbers:
             self.edits += 1
-            number = self._kind_numbers[kind.key] = len(self.kinds) + 1
-            self.kinds[number] = kind
-            self._held_bytes += kind.held_bytes
-            if kind.table_key not in self._table_numbers:
-                self._table_numbers[kind.table_key] = len(self.tables) + 1
-                self.tables[len(self.tables) + 1] = Table(kind)
-            self.table_of_kind = grown(self.table_of_kind, number, number + 1)
-            self.table_of_kind[number] = self._table_numbers[kind.table_key]
-            self.records.append(Define(kind.settings))
-        return self._kind_numbers[kind.key]
+            number = self._spec_numbers[spec.key] = len(self.specs) + 1
+            self.specs[number] = spec
+            self._held_bytes += spec.held_bytes
+            if spec.table_key not in self._table_numbers:
+                self._table_numbers[spec.table_key] = len(self.tables) + 1
+                self.tables[len(self.tables) + 1] = Table(spec)
+            self.table_of_spec = grown(self.table_of_spec, number, number + 1)
+            self.table_of_spec[number] = self._table_numbers[spec.table_key]
+            self.records.append(Define(spec.settings))
+        return self._spec_numbers[spec.key]
 
     def number(self, names: Texts) -> Codes:
         """The numbers of valid names; new ones are recorded."""
         self.edits += 1
         known = self.names.end
         # The columns grow first: growing lets reads in, and those must find a place for every name.
-        self.kind_of = grown(self.kind_of, known, known + names.size)
+        self.spec_of = grown(self.spec_of, known, known + names.size)
         self.slot_of = grown(self.slot_of, known, known + names.size)
-        self._news = grown(self._news, known, known + names.size)
+        self._dirty = grown(self._dirty, known, known + names.size)
         streams = self.names.add(names)
         if self.names.end > known:
             self.records.append(self.name_record(known, self.names.end))
@@ -249,12 +253,12 @@ class Streams:
         content, starts = self.names.texts
         return Name(raw(content[starts[first] : starts[end]]))
 
-    def assign(self, streams: Codes, kind: int, now: float) -> None:
-        """Makes distinct streams empty ones of a kind; kind 0 deletes them."""
+    def assign(self, streams: Codes, spec: int, now: float) -> None:
+        """Makes distinct streams empty ones of a spec; spec 0 deletes them."""
         for step in _in_steps(streams):
             self.edits += 1
             leaving = [(table, own, self.bytes_of(table, own)) for table, own in self.by_table(step)]
-            table = self.tables[int(self.table_of_kind[kind])] if kind else None
+            table = self.tables[int(self.table_of_spec[spec])] if spec else None
             if table:
                 self.touch(table, step, now)
             slots = table.add_slots(step) if table else 0
@@ -262,22 +266,22 @@ class Streams:
                 earlier.remove_slots(self.slot_of.take(own))
                 self.live_bytes -= size
             self.slot_of[step] = slots
-            self._set_kind(step, kind)
+            self._set_spec(step, spec)
             if table:
                 self._account(table, self.bytes_of(table, step))
-            self.records.append(Assign(step.tobytes(), kind, now))
+            self.records.append(Assign(step.tobytes(), spec, now))
 
-    def retype(self, streams: Codes, kind: int) -> None:
-        """Gives distinct streams another kind of the same table, so that they keep their rows."""
+    def retype(self, streams: Codes, spec: int) -> None:
+        """Gives distinct streams another spec of the same table, so that they keep their rows."""
         for step in _in_steps(streams):
             self.edits += 1
-            self._set_kind(step, kind)
-            self.records.append(Retype(step.tobytes(), kind))
+            self._set_spec(step, spec)
+            self.records.append(Retype(step.tobytes(), spec))
 
     def override(self, record: Override) -> None:
         """Newer changes for a pattern replace older ones. A record without changes forgets the pattern."""
         self.edits += 1
-        replaced = {*record.changes, *(_MEMORY if any(map(record.changes.get, _MEMORY)) else ())}
+        replaced = {*record.changes, *(_RETENTION if any(map(record.changes.get, _RETENTION)) else ())}
         for older in self.overrides:
             if older.pattern == record.pattern:
                 kept = older.changes if record.changes else {}
@@ -327,13 +331,13 @@ class Streams:
         self.flag(owners, _CHANGED)
         self._note_time(table, now)
 
-    def write(self, table: Table, streams: Codes, labels: Texts, codes: Codes, cells: Rows) -> Codes:
-        """Puts cell i in the row that its stream, its label and its time lead to. Gives those rows."""
+    def write(self, table: Table, streams: Codes, labels: Texts, codes: Codes, accumulators: Rows) -> Codes:
+        """Puts accumulator i in the row that its stream, its label and its time lead to. Gives those rows."""
         self.edits += 1
         series = self.locate_series(table, streams, labels, codes)
-        rows = self.locate_rows(table, series, cells[:, TIME].copy()) if table.by_pane else series
-        table.rows[rows] = cells
-        self._note_time(table, cells[:, TIME].max(initial=-np.inf) if table.kind.memory.forgets else -np.inf)
+        rows = self.locate_rows(table, series, accumulators[:, TIME].copy()) if table.by_pane else series
+        table.rows[rows] = accumulators
+        self._note_time(table, accumulators[:, TIME].max(initial=-np.inf) if table.spec.retention.forgets else -np.inf)
         return rows
 
     def drop(self, table: Table, rows: Codes) -> None:
@@ -359,28 +363,28 @@ class Streams:
             table.by_label.remove(unused)
 
     def touch(self, table: Table, streams: Codes, now: Any) -> None:
-        if table.kind.settings.expire_after:
+        if table.spec.settings.expire_after:
             self.touched = grown(self.touched, self.touched.size, self.names.end)
             self.touched[streams] = now
 
     def _note_time(self, table: Table, time: float) -> None:
-        if time > table.latest and table.kind.memory.forgets:
+        if time > table.latest and table.spec.retention.forgets:
             table.latest = time
             self.latest = max(self.latest, time)
 
     # News
 
-    def flag(self, streams: Codes, news: int) -> None:
-        _flag(self._news, streams, int(news))
-        self._unread |= int(news)
+    def flag(self, streams: Codes, flags: int) -> None:
+        _flag(self._dirty, streams, int(flags))
+        self._unread |= int(flags)
 
-    def take_news(self, news: News) -> Codes:
+    def take_dirty(self, flags: Dirty) -> Codes:
         """The streams flagged since the last call, deleted ones included, in the order of their numbers."""
-        if not self._unread & news:
+        if not self._unread & flags:
             return np.empty(0, np.uint32)
-        self._unread &= ~int(news)
+        self._unread &= ~int(flags)
         flagged = np.empty(self.names.end + 1, np.uint32)
-        return flagged[: _take_flagged(self._news[: self.names.end], int(news), flagged)]
+        return flagged[: _take_flagged(self._dirty[: self.names.end], int(flags), flagged)]
 
     @property
     def has_changes(self) -> bool:
@@ -395,7 +399,7 @@ def _in_steps(streams: Codes) -> Iterator[Codes]:
 
 
 def _pane_pairs(table: Table, series: Codes, times: Floats) -> Offsets:
-    window = table.kind.memory
+    window = table.spec.retention
     assert isinstance(window, Window)
     return pairs_of(series, window.keys(times))
 
@@ -406,16 +410,16 @@ def _label_bytes(table: Table, series: Codes) -> int:
 
 
 @kernel
-def _flag(news: BytesOut, streams: Codes, bits: int) -> None:
+def _flag(flags: BytesOut, streams: Codes, bits: int) -> None:
     for i in range(streams.size):
-        news[streams[i]] |= bits
+        flags[streams[i]] |= bits
 
 
 @kernel
-def _take_flagged(news: BytesOut, bit: int, flagged: CodesOut) -> int:
+def _take_flagged(flags: BytesOut, bit: int, flagged: CodesOut) -> int:
     found = 0
-    for stream in range(news.size):
+    for stream in range(flags.size):
         flagged[np.uint64(found)] = stream
-        found += (news[stream] & bit) != 0
-        news[stream] &= ~bit
+        found += (flags[stream] & bit) != 0
+        flags[stream] &= ~bit
     return found

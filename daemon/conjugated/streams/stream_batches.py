@@ -1,4 +1,4 @@
-"""Parcels: copies of streams, known by name, for slow work and for moving them between stores."""
+"""Stream batches: copies of streams, known by name, for slow work and for moving them between stores."""
 
 import itertools
 from collections.abc import Iterator
@@ -13,21 +13,21 @@ from ..compiled.kernels import Codes, Mask, Rows
 from ..pacing import aside, politely
 from ..statistics.base import COUNT
 from .retention import TIME, Window, newest_by_code
-from .specs import Kind, Sample
+from .specs import StreamSpec, SufficientStatistics
 from .store import STREAM_BYTES, Streams
 from .table import TEXT_BYTES, bytes_for_each
 from .texts import Texts
 
 NO_LABELS = Texts.of([])
 _PIECE_BYTES = 4 << 20
-_KIND_BYTES = 50_000  # Copying this much takes as long as starting on another parcel.
+_SPEC_BYTES = 50_000  # Copying this much takes as long as starting on another stream batch.
 
 
 @dataclass
-class Parcel:
-    """Streams of one kind, laid out as in a table: series in the order of their streams, and rows in theirs."""
+class StreamBatch:
+    """Streams of one spec, laid out as in a table: series in the order of their streams, and rows in theirs."""
 
-    kind: Kind
+    spec: StreamSpec
     names: Texts
     owners: Codes  # For each series, a position in `names`.
     rows: Rows
@@ -42,50 +42,50 @@ class Parcel:
     @property
     def declared_labels(self) -> int:
         """Those that the streams' settings name. Each has a place in an answer, even without a row."""
-        return self.names.size * self.kind.model.declared_labels
+        return self.names.size * self.spec.model.declared_labels
 
     @property
     def answer_bytes(self) -> int:
-        """About what all the figures of these streams take as objects, and in a reply."""
+        """About what all the estimates of these streams take as objects, and in a reply."""
         series = max(self.owners.size, self.declared_labels)
-        return series * (1500 + 300 * self.kind.memory.cell_width) + 8 * int(self.labels.starts[-1])
+        return series * (1500 + 300 * self.spec.retention.accumulator_width) + 8 * int(self.labels.starts[-1])
 
-    def cells_at(self, at: float | None, now: float) -> Rows:
-        """A cell for each series."""
-        if not self.kind.memory.forgets:
+    def accumulators_at(self, at: float | None, now: float) -> Rows:
+        """An accumulator for each series."""
+        if not self.spec.retention.forgets:
             return self.rows
-        return self.kind.cells_at(self.rows, self.series, self.owners.size, at, now)
+        return self.spec.accumulators_at(self.rows, self.series, self.owners.size, at, now)
 
-    def samples(self, at: float | None, now: float) -> Iterator[Sample]:
+    def per_stream(self, at: float | None, now: float) -> Iterator[SufficientStatistics]:
         """One for each stream."""
-        cells, labels = self.cells_at(at, now), self.labels.tolist()
+        accumulators, labels = self.accumulators_at(at, now), self.labels.tolist()
         starts = np.searchsorted(self.owners, np.arange(self.names.size + 1)).tolist()
         for start, end in politely(itertools.pairwise(starts)):
-            yield self.kind.sample(cells[start:end], labels[start:end])
+            yield self.spec.sufficient_statistics(accumulators[start:end], labels[start:end])
 
     def current(self, now: float) -> NDArray[np.intp]:
         """The rows with data that counted when their stream's newest observation came."""
         present = np.flatnonzero(self.rows[:, COUNT] > 0)
-        if not isinstance(window := self.kind.memory, Window):
+        if not isinstance(window := self.spec.retention, Window):
             return present
         owners, times = self.owners[self.series[present]], self.rows[present, TIME]
         ends = np.minimum(newest_by_code(owners, times, self.names.size), now)
         return present[~window.has_left(times, ends[owners])]
 
-    def bytes_as(self, kind: Kind) -> int:
-        """What these streams would take of `live_bytes`, or a little more, as streams of this kind."""
-        slot_bytes, label_bytes, pane_bytes = bytes_for_each(kind)
+    def bytes_as(self, spec: StreamSpec) -> int:
+        """What these streams would take of `live_bytes`, or a little more, as streams of this spec."""
+        slot_bytes, label_bytes, pane_bytes = bytes_for_each(spec)
         for_streams = self.names.size * (STREAM_BYTES + slot_bytes) + int(self.names.starts[-1])
         for_labels = self.labels.size * (TEXT_BYTES + label_bytes) + int(self.labels.starts[-1])
         return for_streams + for_labels + len(self.rows) * pane_bytes
 
-    def only(self, chosen: Mask) -> "Parcel":
+    def only(self, chosen: Mask) -> "StreamBatch":
         return self._of(np.flatnonzero(chosen), np.flatnonzero(chosen[self.owners[self.series]]))
 
-    def pieces(self) -> Iterator[tuple["Parcel", bool]]:
-        """Parcels of a few megabytes, and whether each continues a stream that was too large for one."""
+    def pieces(self) -> Iterator[tuple["StreamBatch", bool]]:
+        """Stream batches of a few megabytes, and whether each continues a stream that was too large for one."""
         texts = sum(int(each.lengths().max(initial=0)) for each in (self.names, self.labels))
-        most_rows = max(_PIECE_BYTES // (8 * self.kind.memory.cell_width + texts + 16), 1)
+        most_rows = max(_PIECE_BYTES // (8 * self.spec.retention.accumulator_width + texts + 16), 1)
         starts = np.searchsorted(self.owners[self.series], np.arange(self.names.size + 1))
         first = 0
         while first < self.names.size:
@@ -96,42 +96,44 @@ class Parcel:
                 yield self._of(np.arange(first, end), rows), row > starts[first]
             first = end
 
-    def _of(self, streams: NDArray[np.intp], rows: NDArray[np.intp]) -> "Parcel":
+    def _of(self, streams: NDArray[np.intp], rows: NDArray[np.intp]) -> "StreamBatch":
         of_rows = rows.astype(np.uint32) if self.pane_series is None else self.pane_series[rows]
-        series = distinct(of_rows) if self.kind.model.labelled else streams.astype(np.uint32)
+        series = distinct(of_rows) if self.spec.model.labelled else streams.astype(np.uint32)
         owners = np.searchsorted(streams, self.owners[series]).astype(np.uint32)
-        part = Parcel(self.kind, self.names.take(streams.astype(np.uint32)), owners, self.rows[rows])
-        if self.kind.model.labelled:
+        part = StreamBatch(self.spec, self.names.take(streams.astype(np.uint32)), owners, self.rows[rows])
+        if self.spec.model.labelled:
             part.labels = self.labels.take(series)
         if self.pane_series is not None:
             part.pane_series = np.searchsorted(series, of_rows).astype(np.uint32)
         return part
 
 
-Extracted = list[tuple[Parcel, NDArray[np.intp]]]
+Extracted = list[tuple[StreamBatch, NDArray[np.intp]]]
 
 
 def extract(streams: Streams, chosen: Codes) -> Extracted:
-    """A parcel for each kind among the chosen streams, with their positions in `chosen`."""
+    """A stream batch for each spec among the chosen streams, with their positions in `chosen`."""
     if chosen.size * 1000 < streams.count or chosen.size < 1000:
-        size = sum(streams.bytes_of(table, own) + _KIND_BYTES for table, own in streams.by_table(chosen))
+        size = sum(streams.bytes_of(table, own) + _SPEC_BYTES for table, own in streams.by_table(chosen))
     else:
         size = streams.held_work
-    return aside(size, lambda: list(each_parcel(streams, chosen)))
+    return aside(size, lambda: list(each_stream_batch(streams, chosen)))
 
 
-def each_parcel(streams: Streams, chosen: Codes) -> Iterator[tuple[Parcel, NDArray[np.intp]]]:
+def each_stream_batch(streams: Streams, chosen: Codes) -> Iterator[tuple[StreamBatch, NDArray[np.intp]]]:
     """As `extract`, but one at a time, and without pauses."""
-    for number, positions in groups(streams.kind_of.take(chosen)):
+    for number, positions in groups(streams.spec_of.take(chosen)):
         members = chosen.take(positions)
         table = streams.table(int(members[0]))
         series, owners = table.series_of(streams.slot_of.take(members))
         rows, of_series = table.rows_of(series)
         claim(rows.size * (table.row_bytes + 16) + members.size * 32 + int(streams.names.lengths(members).sum()))
-        parcel = Parcel(streams.kinds[number], streams.names.texts.take(members), owners, table.rows.take(rows, axis=0))
+        stream_batch = StreamBatch(
+            streams.specs[number], streams.names.texts.take(members), owners, table.rows.take(rows, axis=0)
+        )
         if table.by_label:
             claim(series.size * 16 + int(table.labels.lengths(table.label_numbers(series)).sum()))
-            parcel.labels = table.labels.texts.take(table.label_numbers(series))
+            stream_batch.labels = table.labels.texts.take(table.label_numbers(series))
         if table.by_pane:
-            parcel.pane_series = of_series
-        yield parcel, positions
+            stream_batch.pane_series = of_series
+        yield stream_batch, positions

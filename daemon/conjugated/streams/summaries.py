@@ -13,39 +13,41 @@ from ..budget import claim
 from ..pacing import paced
 from .packed import check_possible
 from .retention import TIME, Window
-from .specs import Kind
-from .stream_batches import Parcel
+from .specs import StreamSpec
+from .stream_batches import StreamBatch
 from .texts import Texts
 
 Part = dict[str, Any]
 
 
-def parts_of(parcel: Parcel, now: float) -> Iterator[list[Part]]:
-    """For each of the parcel's streams."""
-    memory, statistic = parcel.kind.memory, parcel.kind.model.statistic
-    present = parcel.current(now)
-    cells, series = parcel.rows[present], parcel.series[present]
-    claim(cells.size * 80 + len(cells) * 300)  # Each number becomes an object, and each part a map.
+def parts_of(stream_batch: StreamBatch, now: float) -> Iterator[list[Part]]:
+    """For each of the stream batch's streams."""
+    retention, statistic = stream_batch.spec.retention, stream_batch.spec.model.statistic
+    present = stream_batch.current(now)
+    accumulators, series = stream_batch.rows[present], stream_batch.series[present]
+    claim(accumulators.size * 80 + len(accumulators) * 300)  # Each number becomes an object, and each part a map.
     columns: dict[str, list[Any]] = {}
-    if parcel.kind.model.labelled:
-        columns["label"] = parcel.labels.take(series).tolist()
-    if memory.forgets:
-        columns["time"] = cells[:, TIME].tolist()
+    if stream_batch.spec.model.labelled:
+        columns["label"] = stream_batch.labels.take(series).tolist()
+    if retention.forgets:
+        columns["time"] = accumulators[:, TIME].tolist()
     for field in statistic.fields:
-        columns[field.name] = cells[:, statistic.columns[field.name]].reshape(len(cells), *field.shape).tolist()
-    parts = (dict(zip(columns, figures, strict=True)) for figures in zip(*columns.values(), strict=True))
-    for size in np.bincount(parcel.owners[series], minlength=parcel.names.size).tolist():
+        columns[field.name] = (
+            accumulators[:, statistic.columns[field.name]].reshape(len(accumulators), *field.shape).tolist()
+        )
+    parts = (dict(zip(columns, estimates, strict=True)) for estimates in zip(*columns.values(), strict=True))
+    for size in np.bincount(stream_batch.owners[series], minlength=stream_batch.names.size).tolist():
         yield [next(parts) for _ in range(size)]
 
 
-def parcel_of(kind: Kind, names: Sequence[str], parts_of_each: Sequence[Sequence[Part]]) -> Parcel:
+def stream_batch_of(spec: StreamSpec, names: Sequence[str], parts_of_each: Sequence[Sequence[Part]]) -> StreamBatch:
     """Refuses parts that could not have come from observations."""
-    memory, labelled = kind.memory, kind.model.labelled
-    fields = [(field.name, field.shape, field.optional) for field in kind.model.statistic.fields]
-    fields += [("time", (), False)] * memory.forgets
+    retention, labelled = spec.retention, spec.model.labelled
+    fields = [(field.name, field.shape, field.optional) for field in spec.model.statistic.fields]
+    fields += [("time", (), False)] * retention.forgets
     known = {name for name, _, _ in fields} | ({"label"} if labelled else set())
     series_of: dict[tuple[int, str], int] = {} if labelled else {(owner, ""): owner for owner in range(len(names))}
-    cells: dict[tuple[int, float], list[float]] = {}  # By series and pane.
+    accumulators: dict[tuple[int, float], list[float]] = {}  # By series and pane.
     for owner, parts in enumerate(parts_of_each):
         try:
             for part in paced(parts, every=256):
@@ -57,23 +59,25 @@ def parcel_of(kind: Kind, names: Sequence[str], parts_of_each: Sequence[Sequence
                     raise Refused(f"needs a label of {NAME_RULE}")
                 numbers = [number for field in fields for number in _numbers(part, *field)]
                 series = series_of.setdefault((owner, label), len(series_of))
-                pane = memory.pane(numbers[TIME]) if isinstance(memory, Window) else 0
-                if cells.setdefault((series, pane), numbers) is not numbers:
+                pane = retention.pane(numbers[TIME]) if isinstance(retention, Window) else 0
+                if accumulators.setdefault((series, pane), numbers) is not numbers:
                     raise Refused("repeats another's label and window pane")
         except Refused as error:
             raise Refused(f"a part of the summary for stream {brief(names[owner])} {error}") from None
     owners = np.array([owner for owner, _ in series_of], np.uint32)
     labels = Texts.of([label for _, label in series_of if labelled])
-    of_rows = np.array([series for series, _ in cells], np.uint32)
-    rows = np.array(list(cells.values()), float).reshape(-1, memory.cell_width)
-    if memory.has_panes:
+    of_rows = np.array([series for series, _ in accumulators], np.uint32)
+    rows = np.array(list(accumulators.values()), float).reshape(-1, retention.accumulator_width)
+    if retention.has_panes:
         order = np.argsort(of_rows, kind="stable")
-        parcel = Parcel(kind, Texts.of(names), owners, rows[order], labels, of_rows[order])
+        stream_batch = StreamBatch(spec, Texts.of(names), owners, rows[order], labels, of_rows[order])
     else:
-        parcel = Parcel(kind, Texts.of(names), owners, np.zeros((owners.size, memory.cell_width)), labels)
-        parcel.rows[of_rows] = rows
-    check_possible(parcel)
-    return parcel
+        stream_batch = StreamBatch(
+            spec, Texts.of(names), owners, np.zeros((owners.size, retention.accumulator_width)), labels
+        )
+        stream_batch.rows[of_rows] = rows
+    check_possible(stream_batch)
+    return stream_batch
 
 
 def _numbers(part: Part, name: str, shape: tuple[int, ...], optional: bool) -> list[float]:

@@ -13,7 +13,7 @@ from .children import CHILD_BYTES, ChildIndex
 from .columns import grown
 from .names import NameIndex
 from .retention import TIME
-from .specs import Kind
+from .specs import StreamSpec
 from .texts import Texts
 
 TEXT_BYTES = 24  # What an index of texts takes for each, beside the text itself.
@@ -23,12 +23,12 @@ _PARENT_BYTES = 8
 class Table:
     """Rows of labels and panes are used again once removed. Slots are left until the next compaction."""
 
-    def __init__(self, kind: Kind) -> None:
-        self.kind = kind  # Any one of the kinds that share the table.
-        self.rows = np.zeros((1, kind.memory.cell_width))
+    def __init__(self, spec: StreamSpec) -> None:
+        self.spec = spec  # Any one of the specs that share the table.
+        self.rows = np.zeros((1, spec.retention.accumulator_width))
         self.labels = NameIndex()
-        self.by_label = ChildIndex() if kind.model.labelled else None
-        self.by_pane = ChildIndex() if kind.memory.has_panes else None
+        self.by_label = ChildIndex() if spec.model.labelled else None
+        self.by_pane = ChildIndex() if spec.retention.has_panes else None
         # Under a window, for each slot: the time of its newest observation, and the pane at its last trim.
         self.newest = np.zeros(1)
         self.trimmed = np.zeros(1)
@@ -37,7 +37,7 @@ class Table:
         self._streams = np.zeros(1, np.uint32)  # For each slot.
         self._changed = np.zeros(1, np.uint8)  # For each row.
         self._changes: list[Codes] = []
-        self.slot_bytes, self.label_bytes, self.pane_bytes = bytes_for_each(kind)
+        self.slot_bytes, self.label_bytes, self.pane_bytes = bytes_for_each(spec)
 
     @property
     def row_bytes(self) -> int:
@@ -161,12 +161,12 @@ class Table:
         return rows[: _set_marks(self._changed, marked, 0, rows)]
 
 
-def bytes_for_each(kind: Kind) -> tuple[int, int, int]:
-    """The memory that a slot, a label and a pane take in a table of this kind."""
-    row = 8 * kind.memory.cell_width + 1
-    if not kind.memory.has_panes:
-        return (4 + _PARENT_BYTES, CHILD_BYTES + row, 0) if kind.model.labelled else (4 + row, 0, 0)
-    label = CHILD_BYTES + _PARENT_BYTES if kind.model.labelled else 0
+def bytes_for_each(spec: StreamSpec) -> tuple[int, int, int]:
+    """The memory that a slot, a label and a pane take in a table of this spec."""
+    row = 8 * spec.retention.accumulator_width + 1
+    if not spec.retention.has_panes:
+        return (4 + _PARENT_BYTES, CHILD_BYTES + row, 0) if spec.model.labelled else (4 + row, 0, 0)
+    label = CHILD_BYTES + _PARENT_BYTES if spec.model.labelled else 0
     return 20 + _PARENT_BYTES, label, CHILD_BYTES + row
 
 

@@ -30,7 +30,7 @@ def advance(
 
     `times` is one for all, or one for each item. So is the result, if that says that nothing is too old.
     """
-    window = table.kind.memory
+    window = table.spec.retention
     assert isinstance(window, Window)
     streams.edits += 1
     slots = streams.slot_of.take(owners)
@@ -47,10 +47,10 @@ def advance(
 
 def _may_come_back(streams: Streams, table: Table, slots: Codes, incoming: int, now: float, most_labels: int) -> bool:
     """Just after the daemon's clock leapt ahead, panes are kept in case it is set right again, if there is room."""
-    if not 0 <= now - streams.clock_leapt_at < table.kind.memory.seconds:
+    if not 0 <= now - streams.clock_leapt_at < table.spec.retention.seconds:
         return False
     labels_fit = not table.by_label or table.series_counts(slots).max() + incoming <= most_labels
-    return bool(labels_fit and incoming * (table.label_bytes + table.pane_bytes) < streams.room(for_newcomers=True))
+    return bool(labels_fit and incoming * (table.label_bytes + table.pane_bytes) < streams.room(for_new=True))
 
 
 def _trim(streams: Streams, table: Table, window: Window, slots: Codes, now: float) -> None:

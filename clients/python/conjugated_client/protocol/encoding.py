@@ -26,7 +26,7 @@ class Joined(bytes):
         return self.decode().split("\0")[:-1]
 
 
-class Mended(Joined):
+class Sanitised(Joined):
     """Some of its names are not the caller's."""
 
 
@@ -39,7 +39,7 @@ def join(names: list[Any]) -> Joined:
             return joined
     except (TypeError, UnicodeEncodeError):
         pass
-    return Mended.of([name if limits.is_name(name) else "" for name in names])
+    return Sanitised.of([name if limits.is_name(name) else "" for name in names])
 
 
 class Failure(msgspec.Struct):

@@ -17,9 +17,9 @@ from ...models.normal_known_variance import NormalKnownVariance
 from ...models.rates import Events
 from ...statistics.base import COUNT, WEIGHT
 from ...statistics.moments import Moments
-from ...streams.merging import common_kind
+from ...streams.merging import common_spec
 from ...streams.names import NameIndex
-from ...streams.specs import Kind, Sample
+from ...streams.specs import StreamSpec, SufficientStatistics
 from ...streams.texts import Texts
 from ..arms import Arms
 from ..estimates import plain
@@ -30,16 +30,16 @@ from .hierarchies import Hierarchy, KnownVariances, Rates, Shares, UnknownVarian
 from .smooth import quantiles
 
 # Streams times labels, and labels.
-MOST_FIGURES = {"empirical": (10_000_000, 256), "full": (10_000, 20)}
-MOST_LABELLED_FIGURES = 1_000_000
-_BYTES_FOR_A_FIGURE = {"empirical": 250, "full": 6000}  # Measured, with some room.
+MOST_ESTIMATES = {"empirical": (10_000_000, 256), "full": (10_000, 20)}
+MOST_LABELLED_ESTIMATES = 1_000_000
+_BYTES_FOR_A_ESTIMATE = {"empirical": 250, "full": 6000}  # Measured, with some room.
 ON_BOUNDARY = "the fit is on the boundary: the streams differ no more than chance would make them"
 WIDENED = "the streams may all be alike or not, so the intervals also cover a spread one standard error larger"
 
 
 def pool(arms: Arms, request: messages.Pool) -> dict[str, Any]:
-    kind = common_kind([parcel for parcel, _ in arms.parcels], ["model", "categories"])
-    hierarchy, labels = _hierarchy(kind, arms, request.method)
+    spec = common_spec([stream_batch for stream_batch, _ in arms.stream_batches], ["model", "categories"])
+    hierarchy, labels = _hierarchy(spec, arms, request.method)
     ends = np.array([1 - request.level, 1 + request.level]) / 2
     if request.method == "full":
         hyperpriors = read_priors(request.hyperprior or {}, ["spread"] if labels else ["mean", "spread"])
@@ -53,62 +53,75 @@ def pool(arms: Arms, request: messages.Pool) -> dict[str, Any]:
     if not np.isfinite(means).all():
         fitted["notes"].append(f"where a mean is null, {INFINITE_MEAN}")
     names, order = arms.ordered(by_name=isinstance(request.pattern, str))
-    figures: dict[str, Any] = {"mean": means, "interval": intervals.T}
-    for name, figure in figures.items():
+    estimates: dict[str, Any] = {"mean": means, "interval": intervals.T}
+    for name, estimate in estimates.items():
         if labels:
-            keys, rows = Texts.of(labels), figure.reshape(names.size, len(labels), *figure.shape[1:])[order]
-            figures[name] = {stream: pack_numbers(row, keys) for stream, row in zip(names.tolist(), rows, strict=True)}
+            keys, rows = Texts.of(labels), estimate.reshape(names.size, len(labels), *estimate.shape[1:])[order]
+            estimates[name] = {
+                stream: pack_numbers(row, keys) for stream, row in zip(names.tolist(), rows, strict=True)
+            }
         else:
-            figures[name] = pack_numbers(figure.take(order, axis=0), names)
+            estimates[name] = pack_numbers(estimate.take(order, axis=0), names)
     fitted |= {key: plain(fitted[key], key, {}) for key in ("prior", "hyperparameters")}
-    return {"model": kind.model.name, "method": request.method, "level": request.level, **fitted, **figures}
+    return {"model": spec.model.name, "method": request.method, "level": request.level, **fitted, **estimates}
 
 
-def _hierarchy(kind: Kind, arms: Arms, method: str) -> tuple[Hierarchy, list[str] | None]:
-    if not (kind.model.vectorised or kind.model.labelled):
-        raise Refused(f"pool does not take {kind.model.name} streams")
-    cells = np.concatenate(
-        [parcel.cells_at(arms.at, arms.now)[:, : kind.model.statistic.width] for parcel, _ in arms.parcels]
+def _hierarchy(spec: StreamSpec, arms: Arms, method: str) -> tuple[Hierarchy, list[str] | None]:
+    if not (spec.model.vectorised or spec.model.labelled):
+        raise Refused(f"pool does not take {spec.model.name} streams")
+    accumulators = np.concatenate(
+        [
+            stream_batch.accumulators_at(arms.at, arms.now)[:, : spec.model.statistic.width]
+            for stream_batch, _ in arms.stream_batches
+        ]
     )
     labels = None
-    if kind.model.labelled:
-        labels, cells = _count_matrix(kind, arms, cells, method)
+    if spec.model.labelled:
+        labels, accumulators = _count_matrix(spec, arms, accumulators, method)
     else:
         _check_size(arms.size, 1, method)
-    if ((cells.sum(axis=1) if labels else cells[:, WEIGHT]) > 0).sum() < 3:
+    if ((accumulators.sum(axis=1) if labels else accumulators[:, WEIGHT]) > 0).sum() < 3:
         raise Refused("pool needs at least three streams with data")
-    data = None if labels else Sample(kind, cells).data
+    data = None if labels else SufficientStatistics(spec, accumulators).data
     if data is None or isinstance(data, Outcomes):
-        return Shares(cells if data is None else np.array(data).T, labels), labels
+        return Shares(accumulators if data is None else np.array(data).T, labels), labels
     if isinstance(data, Events):
         return Rates(data), None
     assert isinstance(data, Moments)
-    if isinstance(kind.model, NormalKnownVariance):
-        variances = [np.full(parcel.names.size, parcel.kind.settings.variance) for parcel, _ in arms.parcels]
+    if isinstance(spec.model, NormalKnownVariance):
+        variances = [
+            np.full(stream_batch.names.size, stream_batch.spec.settings.variance)
+            for stream_batch, _ in arms.stream_batches
+        ]
         return KnownVariances(data, np.concatenate(variances)), None
     return UnknownVariances(data), None
 
 
 def _check_size(streams: int, labels: int, method: str) -> None:
-    figures, most_labels = MOST_FIGURES[method]
-    figures = min(figures, MOST_LABELLED_FIGURES) if labels > 1 else figures
-    if streams * labels > figures or labels > most_labels:
-        raise OverLimit(f"{method} pooling takes at most {most_labels} labels, and {figures} streams times labels")
-    claim(streams * labels * _BYTES_FOR_A_FIGURE[method])
+    estimates, most_labels = MOST_ESTIMATES[method]
+    estimates = min(estimates, MOST_LABELLED_ESTIMATES) if labels > 1 else estimates
+    if streams * labels > estimates or labels > most_labels:
+        raise OverLimit(f"{method} pooling takes at most {most_labels} labels, and {estimates} streams times labels")
+    claim(streams * labels * _BYTES_FOR_A_ESTIMATE[method])
 
 
-def _count_matrix(kind: Kind, arms: Arms, cells: Floats, method: str) -> tuple[list[str], Floats]:
+def _count_matrix(spec: StreamSpec, arms: Arms, accumulators: Floats, method: str) -> tuple[list[str], Floats]:
     """A row for each stream, and a column for each label in their union."""
-    index, seen = NameIndex(), np.flatnonzero(cells[:, COUNT]).astype(np.uint32)
-    labels, union = Texts.chain([parcel.labels for parcel, _ in arms.parcels]).take(seen), NameIndex()
+    index, seen = NameIndex(), np.flatnonzero(accumulators[:, COUNT]).astype(np.uint32)
+    labels, union = (
+        Texts.chain([stream_batch.labels for stream_batch, _ in arms.stream_batches]).take(seen),
+        NameIndex(),
+    )
     union.add(labels)
-    index.add(Texts.of([str(label) for label in kind.settings.categories or sorted(union.texts.tolist()[1:])]))
+    index.add(Texts.of([str(label) for label in spec.settings.categories or sorted(union.texts.tolist()[1:])]))
     columns = index.find(labels)
     _check_size(arms.size, index.end - 1, method)
-    firsts = np.cumsum([0, *(parcel.names.size for parcel, _ in arms.parcels)])
-    owners = np.concatenate([parcel.owners + first for (parcel, _), first in zip(arms.parcels, firsts, strict=False)])
+    firsts = np.cumsum([0, *(stream_batch.names.size for stream_batch, _ in arms.stream_batches)])
+    owners = np.concatenate(
+        [stream_batch.owners + first for (stream_batch, _), first in zip(arms.stream_batches, firsts, strict=False)]
+    )
     counts = np.zeros((arms.size, index.end - 1))
-    counts[owners[seen], columns - 1] = cells[seen, WEIGHT]
+    counts[owners[seen], columns - 1] = accumulators[seen, WEIGHT]
     if index.end == 1:
         raise Refused("pool needs at least three streams with data")
     return index.texts.tolist()[1:], counts
@@ -132,10 +145,10 @@ def _empirical(surface: Surface, ends: Floats) -> tuple[dict[str, Any], Floats, 
     return fitted, posteriors.expectation(), intervals
 
 
-def _average(figures: Sequence[Any], weights: Floats) -> Any:
-    if isinstance(figures[0], dict):
-        return {key: _average([figure[key] for figure in figures], weights) for key in figures[0]}
-    return weights @ np.array(figures)
+def _average(estimates: Sequence[Any], weights: Floats) -> Any:
+    if isinstance(estimates[0], dict):
+        return {key: _average([estimate[key] for estimate in estimates], weights) for key in estimates[0]}
+    return weights @ np.array(estimates)
 
 
 def _full(surface: Surface, ends: Floats) -> tuple[dict[str, Any], Floats, Floats]:
@@ -163,8 +176,8 @@ def _mixture_quantiles(hierarchy: Hierarchy, nodes: Nodes, ends: Floats) -> Floa
     family, fields = type(each[0]), np.array([astuple(posteriors) for posteriors in each]).transpose(1, 2, 0)
     within = family(*fields).quantile(ends[:, None, None])
 
-    def excess(x: Floats, figure: Any, p: Floats) -> Any:
-        return family(*fields[:, figure]).below(x[..., None]) @ nodes.weights - p
+    def excess(x: Floats, estimate: Any, p: Floats) -> Any:
+        return family(*fields[:, estimate]).cdf(x[..., None]) @ nodes.weights - p
 
     bracket, arguments = (within.min(axis=2), within.max(axis=2)), (np.arange(fields.shape[1]), ends[:, None])
     found = elementwise.find_root(excess, bracket, args=arguments, tolerances={"fatol": 1e-6})

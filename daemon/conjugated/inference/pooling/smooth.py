@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import expit, logit
 
-from ...compiled.kernels import Cells, Floats, Rows, inlined, kernel
+from ...compiled.kernels import Accumulators, Floats, Rows, inlined, kernel
 from ...distributions.scalar import Beta
 
 _TERMS, _SMALLEST_LOG = 12, -750
@@ -33,7 +33,7 @@ def condense(values: Floats, weights: Floats | None = None) -> Condensed:
 
 
 @kernel
-def _gather_moments(logs: Floats, weights: Floats, moments: Cells) -> None:
+def _gather_moments(logs: Floats, weights: Floats, moments: Accumulators) -> None:
     for i in range(logs.size):
         if logs[i] > _SMALLEST_LOG:
             panel, x = np.uint32(math.floor(logs[i]) - _SMALLEST_LOG), 2 * (logs[i] - math.floor(logs[i])) - 1

@@ -14,10 +14,10 @@ from ...streams.installing import absorb, growth
 from ...streams.merging import check_merge
 from ...streams.retention import TIME, Window
 from ...streams.rules import settle
-from ...streams.specs import Kind
-from ...streams.store import News
+from ...streams.specs import StreamSpec
+from ...streams.store import Dirty
 from ...streams.stream_batches import extract
-from ...streams.summaries import parcel_of, parts_of
+from ...streams.summaries import parts_of, stream_batch_of
 from ...streams.texts import Texts
 from ..engine import Engine, Lane, Later, Right, operation
 from .managing import create_stream
@@ -47,45 +47,47 @@ def amend(engine: Engine, request: messages.Amend, now: float) -> None:
 @operation(Right.READ, slow=True, lane=Lane.BULK)
 def summary(engine: Engine, request: messages.GetSummary, now: float) -> Any:
     """A stream's settings and sufficient statistics."""
-    ((parcel, _),) = extract(engine.streams, engine.streams.select([request.stream]))
-    parcel.kind.require_mergeable("part in a merge")
-    return Later(lambda: messages.Summary(parcel.kind.settings, next(parts_of(parcel, now))))
+    ((stream_batch, _),) = extract(engine.streams, engine.streams.select([request.stream]))
+    stream_batch.spec.require_mergeable("part in a merge")
+    return Later(lambda: messages.Summary(stream_batch.spec.settings, next(parts_of(stream_batch, now))))
 
 
 @operation(Right.WRITE)
 def merge(engine: Engine, request: messages.Merge, now: float) -> None:
     """Adds a summary's data to a stream. A new stream follows its rule, or else the summary's settings."""
     streams, name = engine.streams, request.stream
-    parcel = parcel_of(Kind(request.summary.settings), [name], [request.summary.parts])
-    counts = parcel.rows[:, COUNT]
-    times = parcel.rows[:, TIME] if parcel.kind.memory.forgets else np.full(counts.size, now)
+    stream_batch = stream_batch_of(StreamSpec(request.summary.settings), [name], [request.summary.parts])
+    counts = stream_batch.rows[:, COUNT]
+    times = stream_batch.rows[:, TIME] if stream_batch.spec.retention.forgets else np.full(counts.size, now)
     newest = times[counts > 0].max(initial=-np.inf)
     if newest > now + limits.SECONDS_AHEAD:
         raise Refused(f"the summary for stream {brief(name)} is more than a minute ahead of the daemon's clock")
-    held = streams.kind(streams.find(name)) if streams.exists(name) else None
-    kind = settle(held or _kind_for(engine, name, parcel.kind), parcel.kind.settings.dimension)
+    held = streams.spec(streams.find(name)) if streams.exists(name) else None
+    spec = settle(held or _spec_for(engine, name, stream_batch.spec), stream_batch.spec.settings.dimension)
     has_labels = held is not None and held.model.labelled
-    held_labels = streams.sample(streams.find(name), None, now).data.labels if has_labels else []
-    check_merge(kind, name, held_labels, parcel, engine.policy)
-    if kind is held:
-        new_labels, size = growth(streams, streams.select([name]), parcel, now)
-        streams.check_room(name, size, for_newcomers=bool(new_labels.any()))
+    held_labels = streams.sufficient_statistics(streams.find(name), None, now).data.labels if has_labels else []
+    check_merge(spec, name, held_labels, stream_batch, engine.policy)
+    if spec is held:
+        new_labels, size = growth(streams, streams.select([name]), stream_batch, now)
+        streams.check_room(name, size, for_new=bool(new_labels.any()))
     else:
-        streams.check_room(name, parcel.bytes_as(kind) + streams.bytes_to_define(kind))
-        create_stream(engine, name, kind, now)
+        streams.check_room(name, stream_batch.bytes_as(spec) + streams.bytes_to_define(spec))
+        create_stream(engine, name, spec, now)
     members = streams.select([name])
-    absorb(streams, members, parcel, now)
+    absorb(streams, members, stream_batch, now)
     if newest >= now - LIVE_SECONDS:
-        streams.flag(members, News.LIVE)
-    if isinstance(kind.memory, Window) and (late := int(min(counts[kind.memory.has_left(times, now)].sum(), 2**53))):
+        streams.flag(members, Dirty.LIVE)
+    if isinstance(spec.retention, Window) and (
+        late := int(min(counts[spec.retention.has_left(times, now)].sum(), 2**53))
+    ):
         engine.counters.late.add(late, now, stream=name)
 
 
-def _kind_for(engine: Engine, name: str, summarised: Kind) -> Kind:
+def _spec_for(engine: Engine, name: str, summarised: StreamSpec) -> StreamSpec:
     if not limits.is_name(name):
         raise Refused(f"a stream's name is {limits.NAME_RULE}; got {brief(name)}")
     ((recipe, _),) = engine.policy.classify(Texts.of([name]), engine.streams.overrides)
     try:
-        return recipe.kind(summarised.settings)
+        return recipe.spec(summarised.settings)
     except Refused as error:
         raise Refused(f"stream {brief(name)} {error}") from None

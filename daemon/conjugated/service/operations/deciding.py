@@ -20,7 +20,7 @@ from ...inference.packing import pack_numbers
 from ...inference.pooling.pool import pool as fit_pool
 from ...models.categorical import ONE_LABEL
 from ...models.lognormal import LognormalMean
-from ...streams.specs import Sample
+from ...streams.specs import SufficientStatistics
 from ..engine import Engine, Lane, Later, Right, operation
 from .estimating import answer, checked_time
 
@@ -53,7 +53,7 @@ def _check_draws(numbers: int) -> None:
 def predict(engine: Engine, request: messages.Predict, now: float) -> Any:
     """The distribution of the next observation and, with a value, how surprising that is."""
     quick = (request.trials or 0) <= 10_000 and len(request.quantiles) <= 20
-    return answer(engine, request, now, lambda sample: predictions.predict(sample, request, now), quick)
+    return answer(engine, request, now, lambda stats: predictions.predict(stats, request, now), quick)
 
 
 @operation(Right.READ)
@@ -66,8 +66,8 @@ def probability(engine: Engine, request: messages.Probability, now: float) -> An
     if not low <= high or request.above is request.below is None:
         raise Refused("probability needs above=, below=, or both with above the smaller")
 
-    def compute(sample: Sample) -> Any:
-        model, posterior = sample.kind.model, sample.posterior
+    def compute(stats: SufficientStatistics) -> Any:
+        model, posterior = stats.spec.model, stats.posterior
         if model.improper(posterior):
             return Undefined(model.why_improper(posterior))
         marginal = scalar(model, posterior, request.parameter)
@@ -75,9 +75,9 @@ def probability(engine: Engine, request: messages.Probability, now: float) -> An
             return Undefined(ONE_LABEL)
         marginal = LogCurve(marginal) if isinstance(marginal, LognormalMean) else marginal
         # From the nearer tail, where the difference keeps its digits.
-        if (above := marginal.above(low)) < 0.5:
-            return number(max(above - marginal.above(high), 0))
-        return number(min(max(marginal.below(high) - marginal.below(low), 0), 1))
+        if (above := marginal.sf(low)) < 0.5:
+            return number(max(above - marginal.sf(high), 0))
+        return number(min(max(marginal.cdf(high) - marginal.cdf(low), 0), 1))
 
     return answer(engine, request, now, compute)
 
@@ -85,16 +85,16 @@ def probability(engine: Engine, request: messages.Probability, now: float) -> An
 @operation(Right.READ)
 def evidence(engine: Engine, request: messages.Evidence, now: float) -> Any:
     """The log marginal likelihood of the stream's data."""
-    return answer(engine, request, now, lambda sample: number(sample.kind.model.log_evidence(sample.data)))
+    return answer(engine, request, now, lambda stats: number(stats.spec.model.log_evidence(stats.data)))
 
 
 @operation(Right.READ)
 def log_bayes_factor(engine: Engine, request: messages.LogBayesFactor, now: float) -> Any:
     """How much better one prior predicted the data than another, by default the stream's own."""
 
-    def compute(sample: Sample) -> Any:
-        each = [sample._replace(kind=sample.kind.with_prior(prior)) for prior in (request.favoured, request.against)]
-        logs = [one.kind.model.log_evidence(one.data) for one in each]
+    def compute(stats: SufficientStatistics) -> Any:
+        each = [stats._replace(spec=stats.spec.with_prior(prior)) for prior in (request.favoured, request.against)]
+        logs = [one.spec.model.log_evidence(one.data) for one in each]
         return next((log for log in logs if type(log) is Undefined), None) or number(logs[0] - logs[1])
 
     return answer(engine, request, now, compute)
@@ -104,8 +104,8 @@ def log_bayes_factor(engine: Engine, request: messages.LogBayesFactor, now: floa
 def sample(engine: Engine, request: messages.Sample, now: float) -> Any:
     """Independent draws from the joint posterior."""
 
-    def compute(stream: Sample) -> dict[str, Any]:
-        model, posterior = stream.kind.model, proper_posterior(stream, request.stream)
+    def compute(stream: SufficientStatistics) -> dict[str, Any]:
+        model, posterior = stream.spec.model, proper_posterior(stream, request.stream)
         random = np.random.default_rng(request.seed)
         _check_draws(request.n * sum(map(np.size, model.draw(posterior, np.random.default_rng(0), 1).values())))
         largest = np.finfo(float).max  # A very heavy tail can overflow.
@@ -120,7 +120,7 @@ def compare(engine: Engine, request: messages.Compare, now: float) -> Any:
     """Each stream's chance of being the best, the loss in choosing it, and its distance from a baseline."""
     arms = _arms(engine, request.streams, request.at, now, 2, MOST_COMPARED)
     arguments = request.parameter, request.best == "max", request.baseline, request.level
-    quick = arms.size <= 8 and arms.numbers <= 1000 and arms.parcels[0][0].kind.model.name != "lognormal"
+    quick = arms.size <= 8 and arms.numbers <= 1000 and arms.stream_batches[0][0].spec.model.name != "lognormal"
     return _now_or_later(quick, lambda: decisions.compare(arms, *arguments))
 
 
@@ -161,5 +161,5 @@ def pool(engine: Engine, request: messages.Pool, now: float) -> Later:
 def mcmc(engine: Engine, request: messages.Mcmc, now: float) -> Any:
     """The posterior under priors that are not conjugate."""
     return answer(
-        engine, request, now, lambda sample: run_chains(sample, request, np.random.default_rng(request.seed)), False
+        engine, request, now, lambda stats: run_chains(stats, request, np.random.default_rng(request.seed)), False
     )

@@ -13,10 +13,10 @@ from conjugated_client.protocol.errors import Refused
 from ...budget import claim
 from ...distributions.undefined import Undefined
 from ...inference.arms import Arms
-from ...inference.estimates import estimate, number, plain
+from ...inference.estimates import all_estimates, number, plain
 from ...inference.tables import DEFAULT_FIELDS, check_fields, tabulate
 from ...streams.merging import combined
-from ...streams.specs import Sample
+from ...streams.specs import SufficientStatistics
 from ...streams.stream_batches import extract
 from ..engine import Engine, Lane, Later, Right, operation
 
@@ -30,17 +30,19 @@ def checked_time(at: float | None) -> float | None:
     return at
 
 
-def answer(engine: Engine, request: Any, now: float, compute: Callable[[Sample], Any], quick: bool = True) -> Any:
+def answer(
+    engine: Engine, request: Any, now: float, compute: Callable[[SufficientStatistics], Any], quick: bool = True
+) -> Any:
     """What `compute` makes of the request's stream: at once, or on a copy if it or the stream is large."""
     streams, at, prior = engine.streams, checked_time(request.at), getattr(request, "prior", None)
     stream = streams.find(request.stream)
     if quick and streams.size(stream) <= _QUICK_NUMBERS:
-        return compute(streams.sample(stream, at, now, prior))
-    ((parcel, _),) = extract(streams, np.array([stream], np.uint32))
+        return compute(streams.sufficient_statistics(stream, at, now, prior))
+    ((stream_batch, _),) = extract(streams, np.array([stream], np.uint32))
 
     def compute_on_copy() -> Any:
-        claim(parcel.answer_bytes)
-        return compute(next(replace(parcel, kind=parcel.kind.with_prior(prior)).samples(at, now)))
+        claim(stream_batch.answer_bytes)
+        return compute(next(replace(stream_batch, spec=stream_batch.spec.with_prior(prior)).per_stream(at, now)))
 
     return Later(compute_on_copy)
 
@@ -48,22 +50,22 @@ def answer(engine: Engine, request: Any, now: float, compute: Callable[[Sample],
 @operation(Right.READ)
 def mle(engine: Engine, request: messages.Mle, now: float) -> Any:
     """The maximum-likelihood estimate of each parameter."""
-    return answer(engine, request, now, lambda sample: plain(sample.kind.model.mle(sample.data), "", {}))
+    return answer(engine, request, now, lambda stats: plain(stats.spec.model.mle(stats.data), "", {}))
 
 
 @operation(Right.READ)
 def map_estimate(engine: Engine, request: messages.Map, now: float) -> Any:
     """The joint mode of the posterior."""
-    return answer(engine, request, now, lambda sample: plain(sample.kind.model.map(sample.posterior), "", {}))
+    return answer(engine, request, now, lambda stats: plain(stats.spec.model.map(stats.posterior), "", {}))
 
 
 @operation(Right.READ)
 def posterior(engine: Engine, request: messages.GetPosterior, now: float) -> Any:
     """The conjugate posterior's family and params."""
 
-    def describe(sample: Sample) -> dict[str, Any]:
-        model = sample.kind.model
-        return {"family": model.family, "params": plain(model.params(sample.posterior), "", {})}
+    def describe(stats: SufficientStatistics) -> dict[str, Any]:
+        model = stats.spec.model
+        return {"family": model.family, "params": plain(model.params(stats.posterior), "", {})}
 
     return answer(engine, request, now, describe)
 
@@ -71,7 +73,7 @@ def posterior(engine: Engine, request: messages.GetPosterior, now: float) -> Any
 @operation(Right.READ)
 def query(engine: Engine, request: messages.Query, now: float) -> Any:
     """Every estimate of one stream."""
-    return answer(engine, request, now, lambda sample: estimate(sample, request.stream, request.level))
+    return answer(engine, request, now, lambda stats: all_estimates(stats, request.stream, request.level))
 
 
 @operation(Right.READ, slow=True, lane=Lane.BULK)
@@ -87,13 +89,15 @@ def table(engine: Engine, request: messages.Table, now: float) -> Later:
 def combine(engine: Engine, request: messages.Combine, now: float) -> Later:
     """As `query`, over the merged data of streams with like settings."""
     at = checked_time(request.at)
-    parcels = [parcel for parcel, _ in extract(engine.streams, engine.streams.select(request.pattern))]
+    stream_batches = [
+        stream_batch for stream_batch, _ in extract(engine.streams, engine.streams.select(request.pattern))
+    ]
     name = request.pattern if isinstance(request.pattern, str) else f"{len(set(request.pattern))} streams"
 
     def compute() -> dict[str, Any]:
-        total = combined(parcels, at, now, request.prior)
-        claim(300 * total.cells.size + 1500 * len(total.labels))
-        return estimate(total, name, request.level)
+        total = combined(stream_batches, at, now, request.prior)
+        claim(300 * total.accumulators.size + 1500 * len(total.labels))
+        return all_estimates(total, name, request.level)
 
     return Later(compute)
 
@@ -102,8 +106,8 @@ def combine(engine: Engine, request: messages.Combine, now: float) -> Later:
 def log_likelihood(engine: Engine, request: messages.LogLikelihood, now: float) -> Any:
     """Of the stream's data, at these values of the parameters."""
 
-    def compute(sample: Sample) -> Any:
-        figure = sample.kind.model.log_likelihood(sample.data, request.params)
-        return Undefined("the data is impossible under these params") if figure == -math.inf else number(figure)
+    def compute(stats: SufficientStatistics) -> Any:
+        estimate = stats.spec.model.log_likelihood(stats.data, request.params)
+        return Undefined("the data is impossible under these params") if estimate == -math.inf else number(estimate)
 
     return answer(engine, request, now, compute)

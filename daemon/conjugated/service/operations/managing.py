@@ -17,7 +17,7 @@ from ...streams.merging import reconfigure
 from ...streams.patterns import has_wildcard
 from ...streams.records import Override
 from ...streams.rules import checked_override, settle, undone_pattern
-from ...streams.specs import Kind, changed
+from ...streams.specs import StreamSpec, changed
 from ...streams.store import STREAM_BYTES
 from ...streams.table import bytes_for_each
 from ...streams.texts import Texts
@@ -26,17 +26,17 @@ from ..engine import Engine, Right, operation
 MOST_CONFIGURED_PATTERNS = 1000
 
 
-def create_stream(engine: Engine, name: str, kind: Kind, now: float) -> None:
+def create_stream(engine: Engine, name: str, spec: StreamSpec, now: float) -> None:
     streams = engine.streams
     if not is_name(name):
         raise Refused(f"a stream's name is {NAME_RULE}; got {brief(name)}")
     engine.policy.check_room(name, streams.count + (not streams.exists(name)))
-    engine.policy.check_labels(name, len(kind.settings.categories or ()))
-    streams.check_room(name, streams.bytes_to_define(kind) + STREAM_BYTES + len(name) + bytes_for_each(kind)[0])
-    streams.assign(streams.number(Texts.of([name])), streams.define(kind), now)
+    engine.policy.check_labels(name, len(spec.settings.categories or ()))
+    streams.check_room(name, streams.bytes_to_define(spec) + STREAM_BYTES + len(name) + bytes_for_each(spec)[0])
+    streams.assign(streams.number(Texts.of([name])), streams.define(spec), now)
 
 
-def _as_configured(engine: Engine, name: str, given: dict[str, Any]) -> Kind:
+def _as_configured(engine: Engine, name: str, given: dict[str, Any]) -> StreamSpec:
     """What `configure` said of this name fills in what `create` leaves unsaid."""
     settings = Settings(model=given["model"])
     if is_name(name) and engine.streams.overrides:
@@ -44,7 +44,7 @@ def _as_configured(engine: Engine, name: str, given: dict[str, Any]) -> Kind:
         for override in recipe.overrides:
             if override.changes.get("model", settings.model) == settings.model:
                 settings = changed(settings, override.changes)
-    return Kind(changed(settings, given))
+    return StreamSpec(changed(settings, given))
 
 
 @operation(Right.WRITE)
@@ -52,15 +52,15 @@ def create(engine: Engine, request: messages.Create, now: float) -> bool:
     """Creates a stream. Gives false if it exists with these settings, and is refused if with others."""
     streams = engine.streams
     given = {name: value for name in Settings.__struct_fields__ if (value := getattr(request, name)) is not None}
-    kind = _as_configured(engine, request.stream, given)
+    spec = _as_configured(engine, request.stream, given)
     if not streams.exists(request.stream):
-        create_stream(engine, request.stream, kind, now)
+        create_stream(engine, request.stream, spec, now)
         return True
-    held = streams.kind(streams.find(request.stream))
-    if held.model.name == kind.model.name:
-        kind = settle(kind, held.settings.dimension)
-    if held.key != kind.key:
-        ours, theirs = msgspec.structs.asdict(held.settings), msgspec.structs.asdict(kind.settings)
+    held = streams.spec(streams.find(request.stream))
+    if held.model.name == spec.model.name:
+        spec = settle(spec, held.settings.dimension)
+    if held.key != spec.key:
+        ours, theirs = msgspec.structs.asdict(held.settings), msgspec.structs.asdict(spec.settings)
         key = next(key for key in ours if ours[key] != theirs[key])
         raise Refused(
             f"stream {brief(request.stream)} exists with {key} {brief(ours[key])}, not {brief(theirs[key])}; "
@@ -100,7 +100,7 @@ def _making_room(engine: Engine, pattern: str) -> list[Override]:
 
 def _with_siblings_model(engine: Engine, chosen: Codes, changes: dict[str, Any]) -> dict[str, Any]:
     """A prior belongs to a model, and a new stream's first value, such as 1, may not tell which."""
-    siblings = [engine.streams.kinds[kind].settings for kind, _ in groups(engine.streams.kind_of[chosen])]
+    siblings = [engine.streams.specs[spec].settings for spec, _ in groups(engine.streams.spec_of[chosen])]
     if "model" in changes or (changes.get("prior") is None and "variance" not in changes):
         return changes
     shared = {key: {getattr(settings, key) for settings in siblings} for key in ("model", "variance")}
@@ -126,8 +126,8 @@ def _chosen(engine: Engine, request: messages.Reset) -> Codes:
 def reset(engine: Engine, request: messages.Reset, now: float) -> int:
     """Empties streams and keeps their settings. Gives how many."""
     chosen = _emptied(engine, request)
-    for kind, positions in groups(engine.streams.kind_of[chosen]):
-        engine.streams.assign(chosen[positions], kind, now)
+    for spec, positions in groups(engine.streams.spec_of[chosen]):
+        engine.streams.assign(chosen[positions], spec, now)
         pause()
     return chosen.size
 

@@ -9,8 +9,8 @@ from conjugated_client.protocol import messages
 from ...budget import claim
 from ...inference.arms import Arms
 from ...inference.densities import densities
-from ...inference.estimates import estimate
-from ...inference.summary_rows import MOST_PARAMETERS, headlines, sort_keys
+from ...inference.estimates import all_estimates
+from ...inference.summary_rows import MOST_PARAMETERS, sort_keys, summary_rows
 from ...monitoring.history import chart
 from ...streams.patterns import has_wildcard
 from ..engine import Engine, Lane, Later, Listing, Right, operation
@@ -29,9 +29,12 @@ def query_many(engine: Engine, request: messages.QueryMany, now: float) -> Later
     arms = _arms(engine, request.streams, now)
 
     def compute() -> dict[str, Any]:
-        claim(sum(parcel.answer_bytes for parcel, _ in arms.parcels))
-        each = (zip(parcel.names.tolist(), parcel.samples(None, now), strict=True) for parcel, _ in arms.parcels)
-        return {"time": now, "estimates": [estimate(sample, name, 0.95) for pairs in each for name, sample in pairs]}
+        claim(sum(stream_batch.answer_bytes for stream_batch, _ in arms.stream_batches))
+        each = (
+            zip(stream_batch.names.tolist(), stream_batch.per_stream(None, now), strict=True)
+            for stream_batch, _ in arms.stream_batches
+        )
+        return {"time": now, "estimates": [all_estimates(stats, name, 0.95) for pairs in each for name, stats in pairs]}
 
     return Later(compute)
 
@@ -50,10 +53,10 @@ def alerts(engine: Engine, request: messages.Alerts, now: float) -> dict[str, An
 
 @operation(Right.READ, slow=True, lane=Lane.METRICS)
 def overview(engine: Engine, request: messages.Overview, now: float) -> Later:
-    """The leading parameters' figures for the first `limit` streams that match, and how many match."""
+    """The leading parameters' estimates for the first `limit` streams that match, and how many match."""
     chosen = engine.streams.select(request.pattern)
     arms = Arms.of(engine.streams, chosen[: request.limit], None, now)
-    return Later(lambda: {"total": chosen.size, "rows": headlines(arms, request.level, MOST_PARAMETERS)})
+    return Later(lambda: {"total": chosen.size, "rows": summary_rows(arms, request.level, MOST_PARAMETERS)})
 
 
 @operation(Right.READ, slow=True)
@@ -64,21 +67,21 @@ def browse(engine: Engine, request: messages.Browse, now: float) -> Any:
 
     def page(listing: Listing) -> list[str]:
         positions = np.arange(request.offset, min(request.offset + request.limit, listing.names.size))
-        if request.descending:  # Streams without a figure stay last.
+        if request.descending:  # Streams without an estimate stay last.
             positions = np.where(positions < listing.ranked, listing.ranked - 1 - positions, positions)
         return listing.names.take(positions.astype(np.uint32)).tolist()
 
     def rows(listing: Listing, arms: Arms) -> dict[str, Any]:
-        found = [row | {"firing": row["stream"] in firing} for row in headlines(arms, 0.95, 1)]
+        found = [row | {"firing": row["stream"] in firing} for row in summary_rows(arms, 0.95, 1)]
         return {"total": listing.names.size, "rows": found}
 
-    # Sorting is shared between viewers, and done less often as it takes longer. The figures are always fresh.
+    # Sorting is shared between viewers, and done less often as it takes longer. The estimates are always fresh.
     listing = engine.listings.get(key)
     if listing is not None:
         same = request.sort in ("stream", "model") and listing.version == streams.version
         if same or abs(now - listing.time) < streams.count / 20_000:
             arms = _arms(engine, page(listing), now)
-            quick = all(parcel.kind.model.vectorised for parcel, _ in arms.parcels)
+            quick = all(stream_batch.spec.model.vectorised for stream_batch, _ in arms.stream_batches)
             return rows(listing, arms) if quick else Later(lambda: rows(listing, arms))
     everything = Arms.of(streams, streams.select(search_pattern(request.search)), None, now)
     version = streams.version
@@ -86,7 +89,7 @@ def browse(engine: Engine, request: messages.Browse, now: float) -> Any:
     def sort() -> dict[str, Any]:
         claim(150 * everything.size)
         names, order = everything.ordered(by_name=True)
-        places = np.concatenate([order[:0], *(positions for _, positions in everything.parcels)])[order]
+        places = np.concatenate([order[:0], *(positions for _, positions in everything.stream_batches)])[order]
         keys = np.zeros(names.size) if request.sort == "stream" else sort_keys(everything, request.sort)[places]
         ranking = np.argsort(keys, kind="stable").astype(np.uint32)
         listing = Listing(names.take(ranking), int(np.isfinite(keys).sum()), version, now)

@@ -23,15 +23,15 @@ def observe_many(engine: Engine, request: messages.ObserveMany, now: float) -> R
     for step_names, step in in_steps(names, observations):
         ingest(engine.streams, engine.policy, step_names, step, now)
         engine.monitor.observed(engine.policy, step_names, step, now)
-    verdicts = observations.verdicts
-    refused = [Refusals(*group) for group in verdicts.grouped()]
+    rejections = observations.rejections
+    refused = [Refusals(*group) for group in rejections.grouped()]
     receipt = Receipt(
-        len(observations) - sum(len(group.positions) for group in refused), refused, verdicts.count_late()
+        len(observations) - sum(len(group.positions) for group in refused), refused, rejections.count_late()
     )
 
     def first_late() -> dict[str, Any]:
-        assert verdicts.late is not None
-        position = int(verdicts.late.argmax())
+        assert rejections.late is not None
+        position = int(rejections.late.argmax())
         time = np.broadcast_to(observations.times, len(observations))[position]
         return {"stream": names.text(observations.codes[position]), "seconds_old": round(now - float(time), 3)}
 
@@ -84,9 +84,9 @@ def unregister(engine: Engine, request: messages.Unregister, now: float) -> None
 def preview(engine: Engine, request: messages.Preview, now: float) -> list[tuple[str | None, bool]]:
     """For each name, the model that its stream has or would get by rule, and whether it forgets."""
     streams, names = engine.streams, Texts.split(join(request.streams))
-    kinds = streams.kind_of[streams.names.find(names)]
-    each = [streams.kinds[kind].settings if kind else messages.Settings() for kind in kinds.tolist()]
+    specs = streams.spec_of[streams.names.find(names)]
+    each = [streams.specs[spec].settings if spec else messages.Settings() for spec in specs.tolist()]
     for recipe, members in engine.policy.classify(names, streams.overrides):
-        for position in members[kinds[members] == 0].tolist():
+        for position in members[specs[members] == 0].tolist():
             each[position] = recipe.settings()
     return [(settings.model, bool(settings.half_life or settings.window)) for settings in each]

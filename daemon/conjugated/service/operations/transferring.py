@@ -14,7 +14,7 @@ from ...pacing import aside, paced, uninterrupted
 from ...streams.installing import fill, growth, install
 from ...streams.packed import unpack
 from ...streams.rules import checked_override
-from ...streams.stream_batches import Parcel
+from ...streams.stream_batches import StreamBatch
 from ..engine import BackupCopy, Engine, Right, operation
 
 MOST_BACKUPS = 2
@@ -53,45 +53,47 @@ def _make_copy(engine: Engine, now: float) -> str:
 
 @operation(Right.ADMIN)
 def load(engine: Engine, request: messages.Load, now: float) -> None:
-    """Takes in streams exactly as they are in a parcel, and what `configure` had said."""
+    """Takes in streams exactly as they are in a stream batch, and what `configure` had said."""
     overrides = [checked_override(*configured) for configured in paced(request.configured, every=8)]
     if isinstance(request.parcel, bytes):
-        parcel = aside(20 * len(request.parcel), lambda: unpack(request.parcel))
+        stream_batch = aside(20 * len(request.parcel), lambda: unpack(request.parcel))
         if request.existing == "continue":
-            _continue(engine, parcel, now)
+            _continue(engine, stream_batch, now)
         else:
-            _install(engine, parcel, request.existing == "replace", now)
+            _install(engine, stream_batch, request.existing == "replace", now)
     elif request.parcel is not None:
         raise BadRequest(f"the parcel is malformed: it must be bytes; got {brief(request.parcel)}")
     for override in paced(overrides, every=8):
         engine.streams.override(override)
 
 
-def _install(engine: Engine, parcel: Parcel, replace: bool, now: float) -> None:
+def _install(engine: Engine, stream_batch: StreamBatch, replace: bool, now: float) -> None:
     streams, policy = engine.streams, engine.policy
-    members = streams.names.find(parcel.names)
-    exists = streams.kind_of[members] > 0
+    members = streams.names.find(stream_batch.names)
+    exists = streams.spec_of[members] > 0
     if exists.any() and not replace:
-        raise Refused(f"stream {brief(parcel.names.text(int(exists.argmax())))} exists already")
-    sizes = np.bincount(parcel.owners, minlength=members.size)
-    policy.check_labels(parcel.names.text(int(sizes.argmax())), int(sizes.max()))
-    name = parcel.names.text(int(exists.argmin()))
+        raise Refused(f"stream {brief(stream_batch.names.text(int(exists.argmax())))} exists already")
+    sizes = np.bincount(stream_batch.owners, minlength=members.size)
+    policy.check_labels(stream_batch.names.text(int(sizes.argmax())), int(sizes.max()))
+    name = stream_batch.names.text(int(exists.argmin()))
     policy.check_room(name, streams.count + int((~exists).sum()))
     freed = sum(streams.bytes_of(table, own) for table, own in streams.by_table(members))
     # A backup of a daemon that was full must fit again, so this may use the room that is kept for windows.
-    streams.check_room(name, parcel.bytes_as(parcel.kind) + streams.bytes_to_define(parcel.kind) - freed, False)
+    streams.check_room(
+        name, stream_batch.bytes_as(stream_batch.spec) + streams.bytes_to_define(stream_batch.spec) - freed, False
+    )
     # A stream that is replaced is empty for a moment, and no read may see that.
     with uninterrupted() if exists.any() else contextlib.nullcontext():
-        install(streams, parcel, now)
+        install(streams, stream_batch, now)
 
 
-def _continue(engine: Engine, parcel: Parcel, now: float) -> None:
-    streams, name = engine.streams, parcel.names.text(0)
-    members = streams.names.find(parcel.names)
-    if members.size > 1 or not streams.kind_of[members[0]] or streams.kind(members[0]).key != parcel.kind.key:
+def _continue(engine: Engine, stream_batch: StreamBatch, now: float) -> None:
+    streams, name = engine.streams, stream_batch.names.text(0)
+    members = streams.names.find(stream_batch.names)
+    if members.size > 1 or not streams.spec_of[members[0]] or streams.spec(members[0]).key != stream_batch.spec.key:
         raise Refused(f"stream {brief(name)} was changed while it was being loaded")
-    new_labels, size = growth(streams, members, parcel, now)
+    new_labels, size = growth(streams, members, stream_batch, now)
     held_labels = streams.table(members[0]).series_counts(streams.slot_of.take(members))
     engine.policy.check_labels(name, int(held_labels[0] + new_labels[0]))
-    streams.check_room(name, size, for_newcomers=False)
-    fill(streams, members, parcel, now)
+    streams.check_room(name, size, for_new=False)
+    fill(streams, members, stream_batch, now)
