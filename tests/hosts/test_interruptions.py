@@ -272,3 +272,21 @@ def test_a_flush_does_not_need_the_lock_of_a_log_handler(daemon):
                 client.flush()
     finally:
         logger.removeHandler(handler)
+
+
+FIRST_USE_AT_EXIT = """
+from conjugated_client import Client
+class Job:
+    client, make, endpoint = Client(ENDPOINT, timeout=5), Client, ENDPOINT
+    def __del__(self):
+        self.client.observe("x", 1.0)
+        with self.make(self.endpoint, timeout=5) as own:
+            own.observe_many("x", [2.0, 3.0])
+            own.query("x")
+job = Job()
+"""
+
+
+def test_a_finalizer_at_exit_may_be_the_first_to_use_the_client(program, counted):
+    program(FIRST_USE_AT_EXIT)
+    assert counted() == {"x": 3}

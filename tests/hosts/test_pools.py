@@ -153,3 +153,50 @@ print(sent)
 def test_a_fork_at_any_moment_neither_repeats_nor_loses(program, counted):
     (sent,) = program(FORKS_WHILE_BUSY)
     assert counted() == {"child": 40, "parent": int(sent)}
+
+
+LATE_THREAD = """
+from conjugated_client import Client
+def observe():
+    threading.main_thread().join()
+    Client(ENDPOINT).observe_many("x", [1.0, 2.0, 3.0])
+def work():
+    threading.Thread(target=observe).start()
+if __name__ == "__main__":
+    child = multiprocessing.get_context(ARGUMENTS[0]).Process(target=work)
+    child.start()
+    child.join()
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_thread_may_first_use_the_client_after_its_workers_target_has_returned(program, counted, method):
+    program(LATE_THREAD, method)
+    assert counted() == {"x": 3}
+
+
+PASSING_HANDLER = """
+from conjugated_client import Client
+def work(first_use):
+    client = Client(ENDPOINT)
+    if first_use == "before":
+        client.observe("x", 1.0)
+        client.flush()
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    if first_use == "under":
+        client.observe("x", 1.0)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    client.observe("x", 1.0)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(30)
+child = multiprocessing.get_context("fork").Process(target=work, args=ARGUMENTS)
+child.start()
+child.join()
+print(child.exitcode)
+"""
+
+
+@pytest.mark.parametrize("first_use", ["before", "under"])
+def test_a_worker_that_had_a_handler_for_a_while_still_flushes_when_terminated(program, counted, first_use):
+    assert program(PASSING_HANDLER, first_use) == ["-15"]
+    assert counted() == {"x": 2}

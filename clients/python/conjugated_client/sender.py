@@ -103,7 +103,9 @@ class Sender:
             yield jobs.Room(clock() + min(_STAND_ASIDE_SECONDS, self.timeout), -math.inf)
         if not self._worker.is_running:  # Credits must never be out without a thread, even after Ctrl-C.
             self._wake()
-        inbox.grant(min(room, NAMES))
+        # Unless a flush on SIGTERM is in place, all but the busiest callers come back here, to check on that.
+        credits = NAMES if lifecycle.protect_child() else len(inbox.pending) // 64
+        inbox.grant(min(room, credits))
         if self.closed or lifecycle.is_exiting:  # That came about just now, and its revoking has been undone.
             inbox.revoke()
         if not inbox.is_watched:
@@ -334,7 +336,7 @@ class Sender:
             return False
         if not self._worker.is_running:
             lifecycle.track(self)  # Again, since the collector forgets weak references before it runs finalizers.
-            lifecycle.protect_child()
+        lifecycle.protect_child()
         if not self._worker.start():
             return False
         if waker := self.inbox.waker:  # A thread that has none yet is about to look at the inbox.
