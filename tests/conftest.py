@@ -18,15 +18,33 @@ for variable in [name for name in os.environ if name.startswith("CONJUGATED_")]:
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The tests start hundreds of interpreters.
 
 
+# A test that uses one of these starts daemons, NATS servers, a browser or a program of its own, and so takes seconds.
+SLOW_FIXTURES = {"daemons", "nats", "browser", "program"}
+
+
 def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run the slow tests, which are otherwise left out")
     parser.addoption("--soak", action="store_true", help="run only the tests that have a long form, in that form")
 
 
+def is_slow(item):
+    on_a_cluster = "cluster" in getattr(getattr(item, "callspec", None), "id", "")
+    return on_a_cluster or item.get_closest_marker("slow") is not None or bool(SLOW_FIXTURES & set(item.fixturenames))
+
+
 def pytest_collection_modifyitems(config, items):
+    """Chooses a tier. Tests that are asked for by their file or folder all run, whichever tier they are in."""
     if config.getoption("--soak"):
-        items[:] = [item for item in items if "soak" in item.fixturenames]
-        for item in items:
+        chosen = [item for item in items if "soak" in item.fixturenames]
+        for item in chosen:
             item.add_marker(pytest.mark.timeout(3600))
+    elif config.getoption("--slow") or config.args_source != pytest.Config.ArgsSource.ARGS:
+        chosen = [item for item in items if is_slow(item) == config.getoption("--slow")]
+    else:
+        return
+    kept = set(chosen)
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = chosen
 
 
 @pytest.fixture
