@@ -82,8 +82,8 @@ class Budget:
 
     def check_request(self, size: int) -> None:
         """Refuses a request that is too large to be worked through, even alone."""
-        if size > self._usable // 4:
-            raise self.over_limit("a request of this size", 3 * size)
+        if size > self._usable // 8:
+            raise self.over_limit("a request of this size", 6 * size)
 
     def take(self, size: int, already: int, held_by_streams: int) -> None:
         """Adds to the claims of a read that holds some bytes `already`."""

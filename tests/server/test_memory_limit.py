@@ -3,9 +3,12 @@
 import resource
 import subprocess
 import sys
+import time
 
+import msgpack
 import numpy as np
 import pytest
+import zmq
 
 from benchmarks.servers import Server
 from conjugated.budget import container_bytes
@@ -126,3 +129,57 @@ def test_the_default_limit_stays_under_the_processs_own():
     script = "from conjugated.budget import default_megabytes; print(default_megabytes())"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, **capped(2))
     assert 100 < int(printed.stdout) < 1024
+
+
+def test_large_pushes_are_all_counted_within_the_limit(daemons):
+    daemon = daemons(LIMIT).start(**capped(3))
+    push, message = daemon.plain(zmq.PUSH), msgpack.packb(["x", {f"l{number}": 1 for number in range(7000)}])
+    for _ in range(1000):
+        push.send(message)
+    with daemon.client() as client:
+        wait_until(lambda: counts(client) == {"x": 7_000_000}, 120)
+    assert peak_megabytes(daemon) < 600
+
+
+def test_windows_that_fell_silent_give_their_room_to_others(daemons, rng):
+    daemon = daemons(f'{LIMIT}\n[[streams]]\nmatch = "idle.*"\nwindow = "1h"').start()
+    long_ago = time.time() - 7200
+    with daemon.client() as client:
+        client.observe_many("idle.0", rng.normal(size=(3, 256)), at=long_ago)
+        assert client.query("idle.0", at=long_ago).count == 3
+        each = 8 * 256 * 257
+        many = int(0.8 * client.status()["stream_limit_bytes"] / each)
+        client.observe_many([f"idle.{number}" for number in range(many)], rng.normal(size=(many, 256)), at=long_ago)
+        client.flush()
+        wait_until(lambda: client.status()["stream_bytes"] < many * each / 2)
+        client.observe("idle.0", np.ones(256))
+    with daemon.restart().client() as client:
+        assert client.status()["stream_bytes"] < many * each / 2
+        assert (client.status()["streams"], client.query("idle.0").count) == (many, 1)
+
+
+def test_the_priors_that_configure_remembers_count_against_the_limit(daemons):
+    daemon = daemons(LIMIT).start()
+    prior = {"alpha": {f"label{number}": 1 for number in range(20_000)}}
+    with daemon.client() as client:
+        with pytest.raises(OverLimit, match=r"limits\.megabytes"):
+            for number in range(1000):
+                client.configure(f"p{number}.*", model="categorical", prior=prior)
+        held = client.status()["stream_bytes"]
+        client.configure("p0.*", prior=None)
+        assert client.status()["stream_bytes"] < held - 1e6
+    assert peak_megabytes(daemon) < 600
+
+
+def test_a_full_daemons_backup_fits_a_slightly_smaller_one(daemons, rng):
+    full = daemons(f'{LIMIT}\n[[streams]]\nmatch = "*"\nwindow = "1h"').start()
+    with full.client(on_refused=lambda _: None) as client:
+        for age in range(0, 3000, 100):
+            client.observe_many([f"s{n}" for n in range(10)], rng.normal(size=(10, 256)), at=time.time() - age)
+        expected = {f"s{number}": client.query(f"s{number}").count for number in range(10)}
+    assert sum(expected.values()) < 300
+    assert conjugated("backup", full.folder / "copy", "--endpoint", full.endpoint).returncode == 0
+    other = daemons("[limits]\nmegabytes = 595").start()
+    assert conjugated("restore", full.folder / "copy", "--endpoint", other.endpoint).returncode == 0
+    with other.client() as client:
+        assert {name: client.query(name).count for name in expected} == expected

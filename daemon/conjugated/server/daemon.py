@@ -32,6 +32,7 @@ HOUSEKEEPING_SECONDS = 0.5
 DRAIN_SECONDS = 5.0
 # What the HTTP server, the threads, SQLite and the dashboard's history add after the memory is first measured.
 STARTED_LATER_BYTES = 48 * MEGABYTE
+TRIM_AFTER_BYTES = 64 * MEGABYTE
 
 _POLLIN = int(zmq.POLLIN)
 
@@ -45,7 +46,7 @@ class Daemon:
         self._owns_process = owns_process
         self._stopping = False
         self._statsd: StatsdListener | None = None
-        self._work_seen = self._work_at_trim = 0
+        self._work_seen = self._work_at_trim = self._least_resident = 0
         self._last_look = self._stall_began = self._stall_ended = -math.inf
 
     def __enter__(self) -> Self:
@@ -192,8 +193,12 @@ class Daemon:
         self._intake.replier.tidy()
         counters = self._service.engine.counters
         work = counters.commits + counters.observations
-        if work == self._work_seen != self._work_at_trim:  # It has just fallen quiet.
+        resident = process_bytes()[1]
+        self._least_resident = min(self._least_resident, resident)
+        has_worked = work != self._work_at_trim or resident > self._least_resident + TRIM_AFTER_BYTES
+        if work == self._work_seen and has_worked:  # It has just fallen quiet, or large reads have been answered.
             self._work_at_trim = work
+            self._least_resident = resident
             self._mailbox.workers.submit(_release_free_memory)
         self._work_seen = work
         if self._access.reload():  # Subscribers send nothing whose key could be checked, so all must connect anew.

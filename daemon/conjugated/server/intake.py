@@ -16,7 +16,7 @@ from conjugated_client.protocol.encoding import Frames
 from conjugated_client.protocol.errors import ConjugatedError
 from conjugated_client.protocol.messages import Change
 
-from ..pacing import Pacer, TooLongForInterlude
+from ..pacing import Pacer, TooLongForInterlude, pause
 from ..service.base import Respond
 from ..service.engine import Right
 from .access import Access
@@ -29,6 +29,8 @@ from .sockets import Replier, Socket
 POLL_AFTER_REPLY_SECONDS = 300e-6
 TURN_SECONDS = 0.002
 PUSHES_PER_TURN = 4096
+PUSH_BYTES_PER_TURN = 1 << 18  # A map of labels takes twenty times its bytes once it is decoded.
+_PUSHES_AT_ONCE = 128
 
 _DONTWAIT = int(zmq.DONTWAIT)
 
@@ -136,18 +138,30 @@ class Intake:
                 caller.abandoned = True
 
     def serve_pushes(self) -> None:
+        """Takes the pushes that have arrived as one batch, up to a number and a size."""
         messages: list[bytes] = []
-        forbidden = 0
+        size = received = 0
         with contextlib.suppress(zmq.Again):
-            if not self._access.keys:
-                messages.extend(map(self._pushes.recv, itertools.repeat(_DONTWAIT, PUSHES_PER_TURN)))
-            while len(messages) + forbidden < PUSHES_PER_TURN:
-                frame = self._pushes.recv(_DONTWAIT, copy=False)
-                if self._access.right_of(frame) >= Right.WRITE:
-                    messages.append(frame.bytes)
-                else:
-                    forbidden += 1
-        if forbidden:
-            dropped = self._service.engine.counters.pushes_dropped
-            dropped.add(forbidden, time.time(), cause="the key may no longer write")
-        self._service.push(messages, self._backend.now())
+            while received < PUSHES_PER_TURN and size < PUSH_BYTES_PER_TURN:
+                known = len(messages)
+                self._receive_pushes(messages)
+                received += _PUSHES_AT_ONCE
+                size += sum(map(len, messages[known:]))
+        # Only the last few can have taken it past the size, and those are then applied one by one.
+        within = len(messages) if sum(map(len, messages)) < 2 * PUSH_BYTES_PER_TURN else known
+        self._service.push(messages[:within], self._backend.now())
+        for message in messages[within:]:
+            pause()
+            self._service.push([message], self._backend.now())
+
+    def _receive_pushes(self, messages: list[bytes]) -> None:
+        """Appends a few. Raises `zmq.Again` when there are no more."""
+        if not self._access.keys:  # Without a loop in Python, which would take a third of a push's time.
+            messages.extend(map(self._pushes.recv, itertools.repeat(_DONTWAIT, _PUSHES_AT_ONCE)))
+            return
+        for _ in range(_PUSHES_AT_ONCE):
+            frame = self._pushes.recv(_DONTWAIT, copy=False)
+            if self._access.right_of(frame) >= Right.WRITE:
+                messages.append(frame.bytes)
+            else:
+                self._service.engine.counters.pushes_dropped.add(1, time.time(), cause="the key may no longer write")

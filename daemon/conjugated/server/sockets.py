@@ -22,7 +22,7 @@ Socket = zmq.Socket[bytes]
 # For each socket: its type, the largest frame before ZeroMQ hangs up, and the messages queued for each peer.
 _LAYOUT = {
     "commands": (zmq.ROUTER, limits.MESSAGE_BYTES, 16, 2 * limits.UNACKNOWLEDGED_NUMBERS),
-    "push": (zmq.PULL, 2 * PUSH_BYTES, 2000, 0),
+    "push": (zmq.PULL, 2 * PUSH_BYTES, 1000, 0),
     "updates": (zmq.XPUB, 4 * limits.NAME_BYTES, 100, 1000),
 }
 _LARGE_REPLY_BYTES = 1 << 14

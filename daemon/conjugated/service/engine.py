@@ -73,6 +73,11 @@ class Listing(NamedTuple):
     version: int
     time: float
 
+    @property
+    def size(self) -> int:
+        """Its bytes."""
+        return self.names.content.nbytes + self.names.starts.nbytes
+
 
 class BackupCopy(NamedTuple):
     pieces: list[bytes]
@@ -109,6 +114,7 @@ class Later(NamedTuple):
     """A result that is slow to compute. `compute` runs on another thread, so it may touch only copies."""
 
     compute: Callable[[], Any]
+    afterwards: Callable[[], None] | None = None  # Runs on the engine's own thread, and so may change the engine.
 
 
 Handler = TypeVar("Handler", bound=Callable[[Engine, Any, float], Any])

@@ -14,6 +14,7 @@ from ..logs import log
 from ..monitoring.monitor import RunSlowly
 from ..streams.clock import follow_clock
 from ..streams.store import Streams
+from ..streams.windows import free_idle_windows
 from .engine import Backups, Engine
 
 BACKUP_SECONDS = 60.0
@@ -37,6 +38,7 @@ def keep_house(engine: Engine, now: float, run_slowly: RunSlowly) -> None:
     # The scan takes a few nanoseconds a stream, so larger daemons do it less often.
     if abs(now - engine.expired_at) >= min(engine.streams.touched.size, engine.streams.names.end) / 100_000:
         _expire(engine, now)
+        free_idle_windows(engine.streams, now)
     engine.monitor.tick(now, run_slowly)
 
 

@@ -51,6 +51,7 @@ class LocalService(Service):
         self._held: list[Held] = []  # Replies that wait for the next commit.
         self._committing: list[Held] = []
         self._pushes: list[tuple[ObserveMany, float]] = []  # Since the last commit, with their times.
+        self._push_bytes = 0
         self._counted = engine.counters.applied  # As of the last commit.
         engine.streams.ceiling_bytes = engine.budget.stream_bytes
 
@@ -60,11 +61,17 @@ class LocalService(Service):
 
     @property
     def has_unstored(self) -> bool:
-        return self.commit is not None or self.owes_replies or self.engine.state.has_changes
+        return self.commit is not None or self.owes_replies or bool(self._pushes) or self.engine.state.has_changes
 
     @property
     def takes_pushes(self) -> bool:
-        return not self.engine.storage_failure
+        """Pushes are kept until the next commit, at up to twenty times their bytes, so a slow disk stops them."""
+        is_full = self._pushes and 20 * self._push_bytes > self.engine.budget.queue_bytes
+        return not (self.engine.storage_failure or is_full)
+
+    def push(self, messages: list[bytes], now: float) -> None:
+        self._push_bytes = sum(map(len, messages)) + (self._push_bytes if self._pushes else 0)
+        super().push(messages, now)
 
     def may_exist(self, stream: str) -> bool:
         return self.engine.streams.exists(stream)

@@ -42,6 +42,8 @@ class Reader:
 
         def finish(reply: bytes) -> None:
             reservation.release()
+            if later.afterwards is not None:
+                later.afterwards()
             job.respond(reply)
 
         queue = self._queues[job.operation.lane]

@@ -5,7 +5,7 @@ Arrays are little-endian bytes: stream and label numbers as uint32, statistics a
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from conjugated_client.protocol.messages import Settings
 
@@ -68,6 +68,11 @@ class Override(Record, tag="override"):
 
     pattern: str
     changes: dict[str, Any]
+
+    @property
+    def held_bytes(self) -> int:
+        """About what it takes as Python objects. A prior can name thousands of labels."""
+        return 500 + 8 * len(msgpack.encode(self))
 
 
 StreamRecord = Define | Name | Assign | Retype | Write | Drop | Override

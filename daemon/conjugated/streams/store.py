@@ -31,6 +31,7 @@ STREAM_BYTES = TEXT_BYTES + 17  # Its place in the index of names, and in the co
 NO_MEMORY = "the daemon's streams fill their share of its memory (limits.megabytes)"
 # New streams and labels stop here, so that a flood of them leaves room for the windows that exist to fill.
 _SHARE_FOR_NEW = 0.9
+_SHARE_FOR_LOADS = 1.05
 _STEP_STREAMS = 1 << 16
 _RETENTION = ("half_life", "window")
 
@@ -73,6 +74,7 @@ class Streams:
         self.records: list[StreamRecord] = []  # For the next commit, as are the marked rows of the tables below.
         self.written: set[Table] = set()
         self._held_bytes = 0
+        self._override_bytes: dict[str, int] = {}  # For each pattern.
         self._held_by_table: Counter[Table] = Counter()
         self._members: Counter[int] = Counter()  # For each spec.
         self._dirty, self._unread = np.zeros(1, np.uint8), 0
@@ -167,7 +169,8 @@ class Streams:
     @property
     def garbage_bytes(self) -> int:
         """What a compaction would free."""
-        return self._held_bytes + self.names.text_bytes + (self.names.end - 1) * STREAM_BYTES - self.live_bytes
+        for_names = self.names.text_bytes + (self.names.end - 1) * STREAM_BYTES
+        return self._held_bytes + for_names + sum(self._override_bytes.values()) - self.live_bytes
 
     @property
     def held_work(self) -> int:
@@ -184,6 +187,11 @@ class Streams:
 
     def check_room(self, name: str, size: int, for_new: bool = True) -> None:
         if size > self.room(for_new):
+            raise OverLimit(f"stream {brief(name)} needs more memory, and {NO_MEMORY}")
+
+    def check_room_to_load(self, name: str, size: int) -> None:
+        """A full daemon's backup must fit again, though the ceiling differs a little from one start to the next."""
+        if size > max(self.ceiling_bytes * _SHARE_FOR_LOADS - self.live_bytes, 0):
             raise OverLimit(f"stream {brief(name)} needs more memory, and {NO_MEMORY}")
 
     def bytes_to_define(self, spec: StreamSpec) -> int:
@@ -281,12 +289,16 @@ class Streams:
     def override(self, record: Override) -> None:
         """Newer changes for a pattern replace older ones. A record without changes forgets the pattern."""
         self.edits += 1
+        self.live_bytes -= self._override_bytes.pop(record.pattern, 0)
         replaced = {*record.changes, *(_RETENTION if any(map(record.changes.get, _RETENTION)) else ())}
         for older in self.overrides:
             if older.pattern == record.pattern:
                 kept = older.changes if record.changes else {}
                 older.changes = {key: value for key, value in kept.items() if key not in replaced}
         self.overrides = [each for each in (*self.overrides, Override(record.pattern, record.changes)) if each.changes]
+        if own := [each for each in self.overrides if each.pattern == record.pattern]:
+            self._override_bytes[record.pattern] = sum(each.held_bytes for each in own)
+            self.live_bytes += self._override_bytes[record.pattern]
         self.records.append(record)
 
     # Changing rows

@@ -47,8 +47,10 @@ class StreamBatch:
     @property
     def answer_bytes(self) -> int:
         """About what all the estimates of these streams take as objects, and in a reply."""
-        series = max(self.owners.size, self.declared_labels)
-        return series * (1500 + 300 * self.spec.retention.accumulator_width) + 8 * int(self.labels.starts[-1])
+        labels = max(self.labels.size, self.declared_labels)
+        if labels:
+            return 1500 * self.names.size + 750 * labels + 10 * int(self.labels.starts[-1])
+        return self.names.size * (1500 + 300 * self.spec.retention.accumulator_width)
 
     def accumulators_at(self, at: float | None, now: float) -> Rows:
         """An accumulator for each series."""
@@ -58,6 +60,7 @@ class StreamBatch:
 
     def per_stream(self, at: float | None, now: float) -> Iterator[SufficientStatistics]:
         """One for each stream."""
+        claim(80 * self.labels.size + 3 * int(self.labels.starts[-1]))  # The labels become Python's strings.
         accumulators, labels = self.accumulators_at(at, now), self.labels.tolist()
         starts = np.searchsorted(self.owners, np.arange(self.names.size + 1)).tolist()
         for start, end in politely(itertools.pairwise(starts)):

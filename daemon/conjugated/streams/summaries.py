@@ -25,7 +25,9 @@ def parts_of(stream_batch: StreamBatch, now: float) -> Iterator[list[Part]]:
     retention, statistic = stream_batch.spec.retention, stream_batch.spec.model.statistic
     present = stream_batch.current(now)
     accumulators, series = stream_batch.rows[present], stream_batch.series[present]
-    claim(accumulators.size * 80 + len(accumulators) * 300)  # Each number becomes an object, and each part a map.
+    claim(
+        accumulators.size * 80 + len(accumulators) * 300 + 4 * int(stream_batch.labels.starts[-1])
+    )  # Each number becomes an object, and each part a map.
     columns: dict[str, list[Any]] = {}
     if stream_batch.spec.model.labelled:
         columns["label"] = stream_batch.labels.take(series).tolist()

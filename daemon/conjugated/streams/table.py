@@ -60,6 +60,10 @@ class Table:
 
     # From streams to rows
 
+    def slots_in_use(self) -> Codes:
+        """Those whose streams have not been deleted or emptied since."""
+        return np.flatnonzero(self._streams[: self._slot_end]).astype(np.uint32)
+
     def series_of(self, slots: Codes) -> tuple[Codes, Codes]:
         """All series of these slots, and for each its slot's position in `slots`."""
         return self.by_label.children(slots) if self.by_label else (slots, sequence(slots.size))

@@ -4,6 +4,7 @@ A window is kept up to its stream's newest observation, so that data from the pa
 moves beyond the daemon's clock, so one producer's fast clock cannot push the others' data out.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from .store import Streams
 from .table import Table
 
 _STEP_SERIES = 1 << 11
+_SHARE_WHEN_SHORT = 0.75
 
 
 def window_ends(streams: Streams, table: Table, owners: Codes, now: float) -> Floats:
@@ -43,6 +45,33 @@ def advance(
         too_old = window.has_left(times, ends)
         return too_old.take(codes) if too_old.any() else np.asarray(False)
     return window.has_left(times, ends.take(codes))
+
+
+def idle_windows(streams: Streams, now: float) -> Iterator[tuple[Table, Codes]]:
+    """While memory is short, each table's slots whose data has all left their windows. Otherwise there are none.
+
+    Such data is kept as long as there is room, since a read with a past `at=` can still see it.
+    """
+    if streams.live_bytes < streams.ceiling_bytes * _SHARE_WHEN_SHORT:
+        return
+    for table in streams.tables.values():
+        window = table.spec.retention
+        if isinstance(window, Window) and not 0 <= now - streams.clock_leapt_at < window.seconds:
+            slots = table.slots_in_use()
+            newest = table.newest.take(slots)
+            if (idle := slots[np.isfinite(newest) & window.has_left(newest, now)]).size:
+                yield table, idle
+
+
+def free_idle_windows(streams: Streams, now: float) -> None:
+    """Frees the panes and labels of `idle_windows`."""
+    for table, slots in list(idle_windows(streams, now)):
+        window = table.spec.retention
+        assert isinstance(window, Window)
+        streams.edits += 1
+        table.newest[slots] = now
+        _trim(streams, table, window, slots, now)
+        table.newest[slots] = table.trimmed[slots] = -np.inf  # As for a new stream.
 
 
 def _may_come_back(streams: Streams, table: Table, slots: Codes, incoming: int, now: float, most_labels: int) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from collections.abc import AsyncIterator
 from importlib import resources
 from typing import Any
 
@@ -11,7 +12,7 @@ from prometheus_client import generate_latest
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -27,6 +28,9 @@ from .connections import Connection
 from .guard import Guard, NeedsToken
 from .metrics import Readings
 from .openapi import EXPOSED, description
+from .transcoding import json_pieces
+
+LARGE_REPLY_BYTES = 1 << 18
 
 _LANES = {
     op: Lane.DIRECT if issubclass(shape, Change) or OPERATIONS[shape].slow else Lane.READ
@@ -51,6 +55,15 @@ _HEADERS = {
 
 def _json(content: Any, status: int = 200) -> Response:
     return Response(msgspec.json.encode(content), status, media_type="application/json")
+
+
+async def _in_turns(content: bytes, connection: Connection) -> AsyncIterator[bytes]:
+    """A large reply as JSON, made as fast as its caller reads it, with other requests served between the pieces."""
+    for piece in json_pieces(content):
+        if connection.is_lost:
+            return
+        yield piece
+        await asyncio.sleep(0)
 
 
 async def _failure(request: Request, error: Any) -> Response:
@@ -102,7 +115,12 @@ def application(config: Config, asker: Asker) -> ASGIApp:
             raise BadRequest(f"op must be one of {', '.join(sorted(EXPOSED))}; got {brief(op)}")
         # Only the bytes are kept while it waits: parsed JSON can take twenty times the room.
         header = _header({**await _fields(request), "op": op})
-        reply = msgpack.unpackb(await asker.ask(_connection(request.scope), header, right, _LANES[op]))
+        connection = _connection(request.scope)
+        content = await asker.ask(connection, header, right, _LANES[op])
+        if len(content) > LARGE_REPLY_BYTES:  # No refusal is so large.
+            connection.hold_reply(len(content))
+            return StreamingResponse(_in_turns(content, connection), media_type="application/json")
+        reply = msgpack.unpackb(content)
         # A browser logs every other status as an error, though to a dashboard a refusal is just an answer.
         as_success = reply["ok"] or request.headers.get("prefer") == "status=200"
         return _json(reply, 200 if as_success else _STATUS.get(reply["error"]["code"], 500))

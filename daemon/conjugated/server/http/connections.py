@@ -108,11 +108,22 @@ class Connection(HttpToolsProtocol):
         self._request_bytes = 0
         self._header_bytes: int | None = None  # While a header is arriving in several reads.
         self._unread_bytes = 0
+        self._reply_bytes = 0  # Of a large reply that is being sent in pieces.
+
+    @property
+    def _held_bytes(self) -> int:
+        return self._request_bytes + self._reply_bytes + self._unread_bytes
 
     @property
     def waits_for_daemon(self) -> bool:
         """Whether it is the daemon's turn, and not the caller's."""
-        return bool(self.on_lost)
+        is_keeping_up = self._reply_bytes > 0 and self.writable.is_set()
+        return bool(self.on_lost) or is_keeping_up
+
+    def hold_reply(self, size: int) -> None:
+        """Charges for a reply that stays in memory until the request ends."""
+        self._reply_bytes = size
+        self._everyone.charge(self, self._held_bytes)
 
     def has_read_more(self) -> bool:
         """Whether the caller has taken more of a large reply since this was last asked."""
@@ -124,14 +135,16 @@ class Connection(HttpToolsProtocol):
         """Frees the request's share of what has arrived."""
         self._request_bytes -= self._request_bytes // self._requests
         self._requests -= 1
+        self._reply_bytes = 0
         if not (self._requests or self.is_lost):
             self.cycle.body = bytearray()  # uvicorn would keep what a refused request had sent so far.
         self._everyone.touch(self)
-        self._everyone.charge(self, self._request_bytes + self._unread_bytes)
+        self._everyone.charge(self, self._held_bytes)
 
     def turn_away(self, cause: str) -> None:
         """Closes at once. A request that is still arriving gets the cause; it was not looked at."""
-        if self._requests == 1 and not self.waits_for_daemon and not self.transport.get_write_buffer_size():
+        is_answered = self._reply_bytes or self.transport.get_write_buffer_size()
+        if self._requests == 1 and not self.waits_for_daemon and not is_answered:
             body = msgspec.json.encode({"ok": False, "error": {"code": "unavailable", "message": cause}})
             head = "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\nconnection: close\r\n"
             self.transport.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
@@ -154,19 +167,20 @@ class Connection(HttpToolsProtocol):
         if (self._header_bytes or 0) > MOST_HEADER_BYTES:
             self._everyone.close(self, "http.header_bytes", MOST_HEADER_BYTES)
         else:
-            self._everyone.charge(self, self._request_bytes + self._unread_bytes, may_close_it=True)
+            self._everyone.charge(self, self._held_bytes, may_close_it=True)
 
     def pause_writing(self) -> None:
         super().pause_writing()
         self.writable.clear()
         self._unread_bytes = self.transport.get_write_buffer_size()
-        self._everyone.charge(self, self._request_bytes + self._unread_bytes)
+        self._everyone.charge(self, self._held_bytes)
 
     def resume_writing(self) -> None:
         super().resume_writing()
         self.writable.set()
         self._unread_bytes = 0
-        self._everyone.charge(self, self._request_bytes)
+        self._everyone.touch(self)
+        self._everyone.charge(self, self._held_bytes)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)

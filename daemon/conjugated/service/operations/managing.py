@@ -79,6 +79,9 @@ def configure(engine: Engine, request: messages.Configure, now: float) -> int:
     if changes and isinstance(pattern, str) and (has_wildcard(pattern) or not chosen.size):
         overrides = _making_room(engine, pattern)
         overrides.append(checked_override(pattern, _with_siblings_model(engine, chosen, changes)))
+        # Setting something back to None frees memory, so that is never refused for the lack of it.
+        if any(value is not None for value in changes.values()):
+            streams.check_room(pattern, overrides[-1].held_bytes, for_new=False)
     reconfigure(streams, chosen, changes, now)
     for override in overrides:
         streams.override(override)

@@ -87,16 +87,31 @@ def browse(engine: Engine, request: messages.Browse, now: float) -> Any:
     version = streams.version
 
     def sort() -> dict[str, Any]:
-        claim(150 * everything.size)
+        name_bytes = sum(int(stream_batch.names.starts[-1]) for stream_batch, _ in everything.stream_batches)
+        claim(150 * everything.size + 3 * name_bytes)
         names, order = everything.ordered(by_name=True)
         places = np.concatenate([order[:0], *(positions for _, positions in everything.stream_batches)])[order]
         keys = np.zeros(names.size) if request.sort == "stream" else sort_keys(everything, request.sort)[places]
         ranking = np.argsort(keys, kind="stable").astype(np.uint32)
         listing = Listing(names.take(ranking), int(np.isfinite(keys).sum()), version, now)
-        engine.listings = dict([*engine.listings.items(), (key, listing)][-MOST_LISTINGS:])  # One atomic step.
+        sorted_afresh.append(listing)
         return rows(listing, everything.only(page(listing)))
 
-    return Later(sort)
+    def keep_listing() -> None:
+        for listing in sorted_afresh:
+            _keep(engine, key, listing)
+
+    sorted_afresh: list[Listing] = []
+    return Later(sort, keep_listing)
+
+
+def _keep(engine: Engine, key: tuple[str, str], listing: Listing) -> None:
+    """Keeps an order for the next viewer, in place of the oldest ones if they are too many or too large."""
+    listings = engine.listings
+    listings.pop(key, None)
+    listings[key] = listing
+    while len(listings) > MOST_LISTINGS or sum(each.size for each in listings.values()) > engine.budget.queue_bytes:
+        del listings[next(iter(listings))]
 
 
 def search_pattern(search: str) -> str:

@@ -55,6 +55,9 @@ def _make_copy(engine: Engine, now: float) -> str:
 def load(engine: Engine, request: messages.Load, now: float) -> None:
     """Takes in streams exactly as they are in a stream batch, and what `configure` had said."""
     overrides = [checked_override(*configured) for configured in paced(request.configured, every=8)]
+    remembered = {override.pattern for override in engine.streams.overrides}
+    if new := [override for override in overrides if override.pattern not in remembered]:
+        engine.streams.check_room_to_load(new[0].pattern, sum(override.held_bytes for override in new))
     if isinstance(request.parcel, bytes):
         stream_batch = aside(20 * len(request.parcel), lambda: unpack(request.parcel))
         if request.existing == "continue":
@@ -78,10 +81,8 @@ def _install(engine: Engine, stream_batch: StreamBatch, replace: bool, now: floa
     name = stream_batch.names.text(int(exists.argmin()))
     policy.check_room(name, streams.count + int((~exists).sum()))
     freed = sum(streams.bytes_of(table, own) for table, own in streams.by_table(members))
-    # A backup of a daemon that was full must fit again, so this may use the room that is kept for windows.
-    streams.check_room(
-        name, stream_batch.bytes_as(stream_batch.spec) + streams.bytes_to_define(stream_batch.spec) - freed, False
-    )
+    needed = stream_batch.bytes_as(stream_batch.spec) + streams.bytes_to_define(stream_batch.spec)
+    streams.check_room_to_load(name, needed - freed)
     # A stream that is replaced is empty for a moment, and no read may see that.
     with uninterrupted() if exists.any() else contextlib.nullcontext():
         install(streams, stream_batch, now)
@@ -95,5 +96,5 @@ def _continue(engine: Engine, stream_batch: StreamBatch, now: float) -> None:
     new_labels, size = growth(streams, members, stream_batch, now)
     held_labels = streams.table(members[0]).series_counts(streams.slot_of.take(members))
     engine.policy.check_labels(name, int(held_labels[0] + new_labels[0]))
-    streams.check_room(name, size, for_new=False)
+    streams.check_room_to_load(name, size)
     fill(streams, members, stream_batch, now)
