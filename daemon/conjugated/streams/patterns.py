@@ -67,6 +67,13 @@ def _character(content: Bytes, position: int) -> tuple[int, int]:
 
 
 @inlined
+def _only_ascii(program: Offsets, step: int) -> int:
+    """The one ASCII character that a step takes, or -1 if it takes others."""
+    is_one = program[step] == SET and program[step + 1] == 1 and program[step + 2] == program[step + 3]
+    return int(program[step + 2]) if is_one and program[step + 2] < 0x80 else -1
+
+
+@inlined
 def _match(program: Offsets, content: Bytes, position: int, end: int) -> bool:
     step, after_star, retry = 0, -1, 0
     while position < end:
@@ -89,6 +96,9 @@ def _match(program: Offsets, content: Bytes, position: int, end: int) -> bool:
             return False
         # Only the last star needs to take more, which keeps the work at name times pattern.
         retry = _character(content, retry)[1]
+        wanted = _only_ascii(program, after_star)
+        while wanted >= 0 and retry < end and content[retry] != wanted:  # Several times faster than a step each.
+            retry += 1
         step, position = after_star, retry
     return bool(step == program.size or (step == program.size - 1 and program[step] == STAR))
 

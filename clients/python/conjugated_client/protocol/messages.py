@@ -155,6 +155,7 @@ class Configure(Change, tag="configure"):
     half_life: Duration | UnsetType | None = UNSET
     window: Duration | UnsetType | None = UNSET
     expire_after: Duration | UnsetType | None = UNSET
+    forget: bool = False  # Streams yet to come no longer get what this pattern has said.
 
 
 class Retract(Observe, tag="retract"):

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator
 from importlib import resources
 from typing import Any
 
@@ -12,7 +11,7 @@ from prometheus_client import generate_latest
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -33,7 +32,7 @@ from .transcoding import json_pieces
 LARGE_REPLY_BYTES = 1 << 18
 
 _LANES = {
-    op: Lane.DIRECT if issubclass(shape, Change) or OPERATIONS[shape].slow else Lane.READ
+    op: Lane.CHANGE if issubclass(shape, Change) else Lane.SLOW_READ if OPERATIONS[shape].slow else Lane.READ
     for op, shape in EXPOSED.items()
 }
 _STATUS = {
@@ -57,13 +56,23 @@ def _json(content: Any, status: int = 200) -> Response:
     return Response(msgspec.json.encode(content), status, media_type="application/json")
 
 
-async def _in_turns(content: bytes, connection: Connection) -> AsyncIterator[bytes]:
-    """A large reply as JSON, made as fast as its caller reads it, with other requests served between the pieces."""
-    for piece in json_pieces(content):
-        if connection.is_lost:
-            return
-        yield piece
-        await asyncio.sleep(0)
+class _LargeReply(Response):
+    """Is turned into JSON as fast as its caller reads it, with other requests served between the pieces."""
+
+    def __init__(self, content: bytes, connection: Connection) -> None:
+        self._content = content
+        self._connection = connection
+        connection.hold_reply(len(content))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        content, self._content = self._content, b""  # The caller's frames may keep this object until a collection.
+        await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"application/json")]})
+        for piece in json_pieces(content):
+            if self._connection.is_lost:
+                break
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await asyncio.sleep(0)
+        await send({"type": "http.response.body"})
 
 
 async def _failure(request: Request, error: Any) -> Response:
@@ -118,8 +127,7 @@ def application(config: Config, asker: Asker) -> ASGIApp:
         connection = _connection(request.scope)
         content = await asker.ask(connection, header, right, _LANES[op])
         if len(content) > LARGE_REPLY_BYTES:  # No refusal is so large.
-            connection.hold_reply(len(content))
-            return StreamingResponse(_in_turns(content, connection), media_type="application/json")
+            return _LargeReply(content, connection)
         reply = msgpack.unpackb(content)
         # A browser logs every other status as an error, though to a dashboard a refusal is just an answer.
         as_success = reply["ok"] or request.headers.get("prefer") == "status=200"

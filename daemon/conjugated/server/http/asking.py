@@ -22,7 +22,8 @@ class Lane(Enum):
 
     PROBE = auto()  # For /healthz and /metrics. It is never refused, and passes the reads that wait.
     READ = auto()  # Reads take turns, since the daemon would otherwise work through all of them before a probe.
-    DIRECT = auto()  # Changes wait for the disk and slow requests for a worker, which holds up nobody.
+    SLOW_READ = auto()  # It waits for a worker, which holds up nobody.
+    CHANGE = auto()  # It waits for the disk, which holds up nobody.
 
 
 class Responder:
@@ -92,11 +93,11 @@ class Asker:
             connection.on_lost.add(abandon)
             connection.flow.resume_reading()  # uvicorn stops after a large body, and would miss the caller leaving.
         try:
-            if lane is not Lane.READ:
-                self._submit(header, right, respond)
-                return await reply
-            async with self._read_turns:
-                if not respond.abandoned:
+            async with self._read_turns if lane is Lane.READ else contextlib.nullcontext():
+                # Replies must not be made faster than they can be sent.
+                while lane in (Lane.READ, Lane.SLOW_READ) and self._connections.is_backed_up:
+                    await asyncio.sleep(0.01)
+                if not respond.abandoned or lane is Lane.CHANGE:
                     self._submit(header, right, respond)
                 return await reply
         finally:

@@ -38,6 +38,12 @@ class Connections:
         self._open: OrderedDict[Connection, None] = OrderedDict()  # The longest idle comes first.
         self._tallies: dict[str, Tally] = {}
 
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether large replies, whose callers are keeping up, already take much of the room."""
+        most = MOST_BUFFERED_BYTES // 4
+        return self.buffered_bytes > most and sum(each.sending_bytes for each in self._open) > most
+
     def admit(self, connection: "Connection") -> None:
         """Takes a new connection, in place of another if there is no room."""
         if len(self._open) >= self.most:
@@ -117,8 +123,12 @@ class Connection(HttpToolsProtocol):
     @property
     def waits_for_daemon(self) -> bool:
         """Whether it is the daemon's turn, and not the caller's."""
-        is_keeping_up = self._reply_bytes > 0 and self.writable.is_set()
-        return bool(self.on_lost) or is_keeping_up
+        return bool(self.on_lost or self.sending_bytes)
+
+    @property
+    def sending_bytes(self) -> int:
+        """The size of the large reply that is being sent, unless its caller has fallen behind."""
+        return self._reply_bytes if self.writable.is_set() else 0
 
     def hold_reply(self, size: int) -> None:
         """Charges for a reply that stays in memory until the request ends."""

@@ -23,7 +23,9 @@ _ARRAY_MARKERS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 
 def json_pieces(content: bytes) -> Iterator[bytes]:
     """Pieces of about `PIECE_BYTES`, which together are the JSON for one msgpack value."""
-    unpacker = msgpack.Unpacker(io.BytesIO(content), max_buffer_size=len(content) + 1)
+    unpacker = msgpack.Unpacker(
+        io.BytesIO(content), read_size=min(len(content), PIECE_BYTES), max_buffer_size=len(content)
+    )
     piece = bytearray()
     for fragment in _value(content, unpacker, depth=0):
         piece += fragment

@@ -76,7 +76,9 @@ def configure(engine: Engine, request: messages.Configure, now: float) -> int:
     changes = {key: value for key in Settings.__struct_fields__ if (value := getattr(request, key, UNSET)) is not UNSET}
     chosen = streams.select(pattern)
     overrides = []
-    if changes and isinstance(pattern, str) and (has_wildcard(pattern) or not chosen.size):
+    if request.forget:
+        overrides = [Override(pattern, {})] if isinstance(pattern, str) else []
+    elif changes and isinstance(pattern, str) and (has_wildcard(pattern) or not chosen.size):
         overrides = _making_room(engine, pattern)
         overrides.append(checked_override(pattern, _with_siblings_model(engine, chosen, changes)))
         # Setting something back to None frees memory, so that is never refused for the lack of it.
@@ -95,8 +97,8 @@ def _making_room(engine: Engine, pattern: str) -> list[Override]:
         return []
     if (undone := undone_pattern(remembered, engine.policy.rules)) is None:
         raise OverLimit(
-            f"configure remembers at most {MOST_CONFIGURED_PATTERNS} patterns: set all that one of them says back "
-            "to None, or give a list of names, which needs none"
+            f"configure remembers at most {MOST_CONFIGURED_PATTERNS} patterns: drop one with forget=True, "
+            "or give a list of names, which needs none"
         )
     return [Override(undone, {})]
 
