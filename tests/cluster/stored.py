@@ -18,8 +18,8 @@ from tests.storage.every_kind import FIXTURES, churn, feed
 PARTITIONS = 2
 # Snapshots come early, and the logs keep their beginnings, so that copying the messages keeps their positions.
 EARLY_SNAPSHOTS = """
-from conjugated.cluster import holder, log
-holder.SNAPSHOT_RECORDS = 15
+from conjugated.cluster import log, replica
+replica.SNAPSHOT_RECORDS = 15
 async def store_once(self, position, snapshot):
     if not await self.snapshots.positions():
         await self.snapshots.store(position, snapshot)
@@ -28,6 +28,7 @@ log.Log.trim_behind = store_once
 
 
 async def _read_streams(url):
+    """The configuration and the messages of every JetStream stream."""
     connection = await nats.connect(url)
     jetstream, streams = connection.jetstream(), []
     for info in await jetstream.streams_info():
@@ -52,7 +53,7 @@ def fixture_of(version):
 
 
 def put_back(servers, version):
-    """Gives the name of the cluster that the servers now hold."""
+    """Load the fixture of a format version into NATS servers, and return the name of its cluster."""
     name, streams = msgpack.unpackb(gzip.decompress(fixture_of(version).read_bytes()))
     wait_until(lambda: servers.report(0, "jsz").get("meta_cluster", {}).get("leader"))
     asyncio.run(_write_streams(servers.urls[0], streams))
@@ -60,6 +61,7 @@ def put_back(servers, version):
 
 
 def record(folder):
+    """Run a cluster until each partition has a snapshot and records after it, and save that as the fixture."""
     with contextlib.ExitStack() as stack:
         servers = stack.enter_context(contextlib.closing(NatsServers(folder))).start()
         cluster = Cluster(folder / "cluster", servers, command=patched(EARLY_SNAPSHOTS), partitions=PARTITIONS)

@@ -52,12 +52,13 @@ def streams_of(nats):
 
 
 def has_trimmed(nats):
-    """Logs and older snapshots: a restart must replay that too."""
+    """Whether logs have been trimmed and an older snapshot deleted, which NATS must replay when it restarts."""
     streams = streams_of(nats)
     return any(stream["name"].startswith("OBJ_") and stream["state"]["first_seq"] > 1 for stream in streams)
 
 
 def check(cluster, faults):
+    """Run `faults` under load, and check that every count is exact, allowing for the probes' own observations."""
     cluster.probes = 0
     check_exact_under(cluster, faults, lambda: np.append(np.full(50, cluster.probes), np.zeros(1950)))
 
@@ -104,7 +105,7 @@ def test_losing_any_one_nats_server(clusters, nats, soak, fault):
             time.sleep(8 if soak else 2)  # It must have caught up before the next one fails.
 
     check(cluster, faults)
-    print(f"{sum(len(node.events('log_rewound')) for node in cluster.nodes)} times a holder saw the log rewound")
+    print(f"{sum(len(node.events('log_rewound')) for node in cluster.nodes)} times a replica saw the log rewound")
 
 
 def test_killing_everything_and_losing_the_quorum(clusters, nats):
@@ -129,17 +130,15 @@ def test_a_fourth_daemon_takes_its_share_under_load(clusters):
     def faults():
         time.sleep(1)
         cluster.add().start()
-        wait_until(lambda: len({node for each in cluster.holdings()["partitions"] for node in each["lag"]}) == 4)
+        wait_until(lambda: len({node for each in cluster.status()["partitions"] for node in each["lag"]}) == 4)
         cluster.settled()
 
     check(cluster, faults)
 
 
 def test_the_log_is_trimmed_behind_snapshots_that_new_daemons_load(clusters, nats):
-    cluster, names = (
-        clusters(more="log_megabytes = 4", partitions=1).start(),
-        [f"s{number}" for number in range(10_000)],
-    )
+    cluster = clusters(more="log_megabytes = 4", partitions=1).start()
+    names = [f"s{number}" for number in range(10_000)]
     with cluster.client() as client:
         for _ in range(60):  # Three times what the log holds.
             client.observe_many(names, np.ones(10_000))
@@ -150,7 +149,9 @@ def test_the_log_is_trimmed_behind_snapshots_that_new_daemons_load(clusters, nat
 def test_a_full_log_refuses_writes_and_still_answers(clusters):
     no_snapshots = "from conjugated.cluster.log import Log\nasync def nothing(*_): pass\nLog.trim_behind = nothing"
     cluster = clusters(command=patched(no_snapshots), more="log_megabytes = 1", partitions=1).start()
-    client, names, sent = cluster.nodes[0].client(timeout=2), [f"s{number}" for number in range(5000)], 0
+    client = cluster.nodes[0].client(timeout=2)
+    names = [f"s{number}" for number in range(5000)]
+    sent = 0
     with pytest.raises(Unavailable, match="refuses writes"):
         for sent in range(100):  # noqa: B007
             client.observe_many(names, np.ones(5000))
@@ -162,7 +163,7 @@ def test_a_full_log_refuses_writes_and_still_answers(clusters):
 
 
 def lose_the_log(cluster, nats):
-    """As a server does that gives out positions again."""
+    """Empty the first partition's log, so that it gives out positions again, as after a server has lost records."""
 
     async def replace():
         connection = await connect(nats.urls)
@@ -175,7 +176,7 @@ def lose_the_log(cluster, nats):
     asyncio.run(replace())
 
 
-def test_holders_store_again_what_nats_has_lost(clusters, nats):
+def test_replicas_store_again_what_nats_has_lost(clusters, nats):
     cluster = clusters(partitions=1).start()
     with cluster.client() as client:
         for _ in range(20):
@@ -189,20 +190,21 @@ def test_holders_store_again_what_nats_has_lost(clusters, nats):
         assert counts(client) == {"x": 21}
 
 
-def test_a_holder_that_missed_what_nats_has_lost_misses_nothing_acknowledged(clusters, nats, tmp_path):
+def test_a_replica_that_missed_what_nats_has_lost_misses_nothing_acknowledged(clusters, nats, tmp_path):
     deaf_while_marked = f"""
 import os
-from conjugated.cluster.holder import Holder
-advance = Holder._advance
-async def unless_deaf(holder, target):
-    if os.path.exists(f"{tmp_path}/deaf-{{holder._config.port}}"):
+from conjugated.cluster.replica import Replica
+advance = Replica._advance
+async def unless_deaf(replica, target):
+    if os.path.exists(f"{tmp_path}/deaf-{{replica._config.port}}"):
         raise TimeoutError
-    await advance(holder, target)
-Holder._advance = unless_deaf
+    await advance(replica, target)
+Replica._advance = unless_deaf
 """
     cluster = clusters(command=patched(deaf_while_marked), partitions=1).start()
-    holder = next(iter(cluster.holdings()["partitions"][0]["lag"]))
-    mark = tmp_path / f"deaf-{holder.rpartition('-')[2]}"
+    node_name = next(iter(cluster.status()["partitions"][0]["lag"]))
+    port = node_name.rpartition("-")[2]
+    mark = tmp_path / f"deaf-{port}"
     with cluster.client(timeout=2) as client:
         client.observe("x", 1.0)
         client.flush()
@@ -225,7 +227,7 @@ def test_a_daemon_leaves_a_paused_server_even_with_data_unsent(nats):
         await bus.connect()
         paused = bus.connection.connected_url.port
         nats.processes[paused - nats.port].send_signal(signal.SIGSTOP)
-        await bus.tell("unheard", bytes(30 << 20))  # More than the system buffers.
+        await bus.publish("unheard", bytes(30 << 20))  # More than the system buffers.
         async with asyncio.timeout(20):
             while not bus.connection.is_connected or bus.connection.connected_url.port == paused:
                 await asyncio.sleep(0.05)

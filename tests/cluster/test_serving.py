@@ -18,6 +18,7 @@ from tests.storage.every_kind import NOW, feed
 
 
 def close_to(expected):
+    """A nested result in which floats match approximately, since a cluster adds them up in another order."""
     if isinstance(expected, dict):
         return {key: close_to(item) for key, item in expected.items()}
     if isinstance(expected, list):
@@ -25,8 +26,14 @@ def close_to(expected):
     return approx(expected, rel=1e-6, abs=1e-9) if isinstance(expected, float) else expected
 
 
+def as_builtins(result):
+    return msgspec.to_builtins(list(result) if type(result) is tuple else result)
+
+
 def test_every_operation_gives_what_one_daemon_gives(shared_cluster, client, rng):
-    names, codes, flags = [f"arm.{number}" for number in range(12)], rng.integers(0, 12, 5000), rng.random(5000)
+    names = [f"arm.{number}" for number in range(12)]
+    codes = rng.integers(0, 12, 5000)
+    flags = rng.random(5000)
 
     def story(client):
         feed(client)
@@ -52,9 +59,7 @@ def test_every_operation_gives_what_one_daemon_gives(shared_cluster, client, rng
 
     with shared_cluster.client() as clustered:
         for ours, expected in zip(story(clustered), story(client), strict=True):
-            assert msgspec.to_builtins(list(ours) if type(ours) is tuple else ours) == close_to(
-                msgspec.to_builtins(list(expected) if type(expected) is tuple else expected)
-            )
+            assert as_builtins(ours) == close_to(as_builtins(expected))
         before = counts(clustered)
         with pytest.raises(UnknownStream):
             clustered.delete([*names[:9], "absent"])
@@ -64,8 +69,8 @@ def test_every_operation_gives_what_one_daemon_gives(shared_cluster, client, rng
 
 
 def test_a_batch_summarised_under_outdated_settings_is_judged_again(shared_cluster):
-    node, values = shared_cluster.nodes[0], np.arange(200_000.0)
-    with node.client() as client, shared_cluster.nodes[1].client() as other:
+    values = np.arange(200_000.0)
+    with shared_cluster.nodes[0].client() as client, shared_cluster.nodes[1].client() as other:
         for _ in range(3):
             client.observe_many("ranged", values)
             client.flush()
@@ -127,25 +132,9 @@ def test_an_old_server_needs_sync_os_and_the_number_of_partitions_is_fixed(share
 
 
 def test_credentials_and_tls(daemons, tmp_path):
-    request = [
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-keyout",
-        "key.pem",
-        "-out",
-        "cert.pem",
-        "-subj",
-        "/CN=nats",
-    ]
-    subprocess.run(
-        [program("openssl"), *request, "-addext", "subjectAltName=IP:127.0.0.1"],
-        cwd=tmp_path,
-        check=True,
-        capture_output=True,
-    )
+    request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=nats"
+    request += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([program("openssl"), *request.split()], cwd=tmp_path, check=True, capture_output=True)
     secured = 'tls { cert_file: cert.pem, key_file: key.pem }\nauthorization { user: daemon, password: "open sesame" }'
     nats = NatsServers(tmp_path, secured, size=1)
     try:

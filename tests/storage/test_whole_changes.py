@@ -313,7 +313,7 @@ def test_a_cluster_applies_a_failing_batch_whole_or_refuses_it_on_every_holder(c
 
 def test_a_holder_that_alone_cannot_apply_a_record_never_serves_without_it(clusters, tmp_path):
     cluster = clusters(partitions=1).start()
-    broken = next(node for node in cluster.nodes if str(node.port) in min(cluster.holdings()["partitions"][0]["lag"]))
+    broken = next(node for node in cluster.nodes if str(node.port) in min(cluster.status()["partitions"][0]["lag"]))
     broken.command = failing_daemon(tmp_path, 1000)
     broken.restart()
     with cluster.settled().client(timeout=100) as client:

@@ -1,9 +1,14 @@
-"""A throwaway daemon with something to look at."""
+"""The `demo` command, which runs a throwaway daemon with something to look at.
+
+The daemon keeps its data in a temporary folder. A thread feeds it through an ordinary client, with real data sets that
+come with river, a simulated A/B test, and a simulated web service whose incidents set off the alerts.
+"""
 
 import contextlib
 import itertools
 import tempfile
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,59 +48,104 @@ when = "quantile(0.99) above 1"
 match = "water.*"
 """
 POLLS = ["gallup", "ipsos", "morning_consult", "rasmussen", "you_gov"]
+# The pause between steps of the feed. Each step sends a little to every stream.
+STEP_SECONDS = 0.05
+CONVERSION_RATES = {"control": 0.10, "one-click": 0.12, "free-shipping": 0.11}
+VISITORS_PER_STEP = 4
+MEDIAN_SECONDS = {"search": 0.12, "cart": 0.05, "pay": 0.2}
+REQUESTS_PER_STEP = 10
+# The route "pay" has an incident for about 15 seconds of every minute.
+STEPS_PER_MINUTE = 1200
+INCIDENT_STEPS = range(151, 450)
 
 
-def _replay(client: Client, stop: threading.Event) -> None:
-    from river import datasets
+def _endless(dataset: Any) -> Iterator[tuple[dict[str, Any], Any]]:
+    """A data set's rows, over and over. Each is a pair of features and a target."""
+    return itertools.cycle(list(dataset))
 
-    sets = (
-        datasets.WaterFlow,
-        datasets.TrumpApproval,
-        datasets.Phishing,
-        datasets.ImageSegments,
-        datasets.SolarFlare,
-        datasets.Bananas,
-    )
-    water, polls, sites, images, flares, bananas = (itertools.cycle(list(dataset())) for dataset in sets)
-    client.create("polls.approval", "linear", features=POLLS)
-    client.create("sites.phishing", "logistic", features=list(next(sites)[0]))
-    random = np.random.default_rng()
-    for step in itertools.count():
-        client.observe("water.flow", next(water)[1])
-        client.observe("images.segment", next(images)[1])
-        client.observe("sun.flares", next(flares)[1]["c-class-flares"], exposure=1)
-        client.observe("bananas.position", list(next(bananas)[0].values()))
-        for stream, rows in (("polls.approval", polls), ("sites.phishing", sites)):
-            features, target = next(rows)
-            client.observe(stream, target, features=features)
-        # Simulated: an A/B test, and a service that has an incident every minute.
-        for arm, rate in (("control", 0.10), ("one-click", 0.12), ("free-shipping", 0.11)):
-            client.observe_many(f"checkout.{arm}", random.random(4) < rate)
-        for route, typical in (("search", 0.12), ("cart", 0.05), ("pay", 0.2)):
-            incident = route == "pay" and 150 < step % 1200 < 450
-            client.observe_many(f"api.{route}.failed", random.random(10) < (0.08 if incident else 0.005))
-            client.observe_many(f"api.{route}.seconds", random.lognormal(np.log(typical * (1 + 2 * incident)), 0.5, 10))
-        if stop.wait(0.05):
-            return
+
+class _RealData:
+    """Replays river's data sets, each into a stream of a different model."""
+
+    def __init__(self, client: Client) -> None:
+        from river import datasets  # It is slow to import, and no other command needs it.
+
+        self._client = client
+        self._water = _endless(datasets.WaterFlow())
+        self._polls = _endless(datasets.TrumpApproval())
+        self._sites = _endless(datasets.Phishing())
+        self._images = _endless(datasets.ImageSegments())
+        self._flares = _endless(datasets.SolarFlare())
+        self._bananas = _endless(datasets.Bananas())
+        # The other streams get their models from their first observations, but a regression must be declared.
+        client.create("polls.approval", "linear", features=POLLS)
+        site_features, _ = next(self._sites)
+        client.create("sites.phishing", "logistic", features=list(site_features))
+
+    def send_next_rows(self) -> None:
+        _, flow = next(self._water)
+        self._client.observe("water.flow", flow)
+        _, segment = next(self._images)
+        self._client.observe("images.segment", segment)
+        _, flare_counts = next(self._flares)
+        self._client.observe("sun.flares", flare_counts["c-class-flares"], exposure=1)
+        position, _ = next(self._bananas)
+        self._client.observe("bananas.position", list(position.values()))
+        polls, approval = next(self._polls)
+        self._client.observe("polls.approval", approval, features=polls)
+        site_features, is_phishing = next(self._sites)
+        self._client.observe("sites.phishing", is_phishing, features=site_features)
+
+
+def _simulate_ab_test(client: Client, random: "np.random.Generator") -> None:
+    for arm, rate in CONVERSION_RATES.items():
+        converted = random.random(VISITORS_PER_STEP) < rate
+        client.observe_many(f"checkout.{arm}", converted)
+
+
+def _simulate_service(client: Client, random: "np.random.Generator", step: int) -> None:
+    for route, median_seconds in MEDIAN_SECONDS.items():
+        failure_rate = 0.005
+        if route == "pay" and step % STEPS_PER_MINUTE in INCIDENT_STEPS:
+            failure_rate = 0.08
+            median_seconds *= 3
+        failed = random.random(REQUESTS_PER_STEP) < failure_rate
+        seconds = random.lognormal(mean=np.log(median_seconds), sigma=0.5, size=REQUESTS_PER_STEP)
+        client.observe_many(f"api.{route}.failed", failed)
+        client.observe_many(f"api.{route}.seconds", seconds)
+
+
+def _feed(endpoint: str, stop: threading.Event) -> None:
+    """Send data until `stop` is set. The daemon stops first, so finding it unavailable is no error."""
+    # The empty keys override any in the environment, which are meant for the user's real daemon.
+    with contextlib.suppress(Unavailable), Client(endpoint, key="", server_key="", timeout=2) as client:
+        real_data = _RealData(client)
+        random = np.random.default_rng()
+        for step in itertools.count():
+            real_data.send_next_rows()
+            _simulate_ab_test(client, random)
+            _simulate_service(client, random, step)
+            if stop.wait(STEP_SECONDS):
+                return
 
 
 @click.command()
 @click.option("--port", type=int, default=0, help="The first of its ports.  [default: free ones]")
 def demo(port: int) -> None:
     """Run a throwaway daemon on river's data sets and a simulated A/B test, and print the dashboard's address."""
-
     stop = threading.Event()
 
-    def feed(endpoint: str) -> None:
-        with contextlib.suppress(Unavailable), Client(endpoint, key="", server_key="", timeout=2) as client:
-            _replay(client, stop)
-
-    def announce(endpoints: dict[str, Any]) -> None:
-        threading.Thread(target=feed, args=[endpoints["commands"]]).start()
+    def on_ready(endpoints: dict[str, str]) -> None:
+        threading.Thread(target=_feed, args=[endpoints["commands"], stop]).start()
         click.echo(f"The dashboard is ready at {endpoints['http']}/")
         click.echo(f"Or try: conjugated compare 'checkout.*' --endpoint {endpoints['commands']}\nCtrl-C ends it.")
 
-    with tempfile.TemporaryDirectory(prefix="conjugated-demo-") as folder, contextlib.ExitStack() as ending:
-        ending.callback(stop.set)
-        Path(folder, "demo.toml").write_text(SETTINGS)
-        run_daemon(Path(folder, "demo.toml"), {}, {"data": str(Path(folder, "data")), "port": port}, announce)
+    with tempfile.TemporaryDirectory(prefix="conjugated-demo-") as folder:
+        settings_file = Path(folder, "demo.toml")
+        settings_file.write_text(SETTINGS)
+        flags = {"data": str(Path(folder, "data")), "port": port}
+        try:
+            # The environment is left out, so that the demo cannot pick up a real daemon's settings.
+            run_daemon(settings_file, environment={}, flags=flags, on_ready=on_ready)
+        finally:
+            stop.set()

@@ -1,4 +1,8 @@
-"""Commands that put questions to posteriors."""
+"""Commands that put questions to posteriors, as docs/decisions.md describes.
+
+Each one calls the client's method of the same name. Its options are named after that method's parameters, so most are
+passed on as they are, through `**arguments` or `**options`.
+"""
 
 from typing import Any
 
@@ -13,6 +17,7 @@ from .common import (
     at_option,
     json_option,
     level_option,
+    option_group,
     parse_value,
     print_json,
     print_result,
@@ -21,24 +26,26 @@ from .common import (
     with_client,
 )
 
+# The fields of a pooled fit that `pool --json` prints.
+_POOL_FIELDS = ("model", "prior", "hyperparameters", "on_boundary", "notes", "mean", "interval")
+
+
+def _glob_or_names(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> str | tuple[str, ...]:
+    """One argument is a shell glob, and several are exact names."""
+    return given[0] if len(given) == 1 else given
+
+
 stream_argument = click.argument("stream")
-# One argument is a shell glob, and several are exact names.
-streams_argument = click.argument(
-    "streams", nargs=-1, required=True, callback=lambda _, __, given: given[0] if len(given) == 1 else given
-)
+streams_argument = click.argument("streams", nargs=-1, required=True, callback=_glob_or_names)
 parameter_option = click.option("--parameter", help="Which parameter, label or coefficient.")
 best_option = click.option("--best", type=click.Choice(["max", "min"]), default="max", show_default=True)
 seed_option = click.option("--seed", type=int, help="Makes the draws repeatable.")
-
-
-def given_options(command: Any) -> Any:
-    for option in (
-        click.option("--features", type=JSON, help="""For a regression, such as '{"size": 72}'."""),
-        click.option("--exposure", type=float, help="For poisson."),
-        click.option("--trials", type=int, help="For bernoulli."),
-    ):
-        command = option(command)
-    return command
+# What some models must know about an observation in order to predict it.
+observation_options = option_group(
+    click.option("--trials", type=int, help="For bernoulli."),
+    click.option("--exposure", type=float, help="For poisson."),
+    click.option("--features", type=JSON, help="""For a regression, such as '{"size": 72}'."""),
+)
 
 
 @click.command(context_settings=TAKES_NUMBERS)
@@ -46,14 +53,15 @@ def given_options(command: Any) -> Any:
 @click.argument("value", required=False)
 @level_option
 @click.option("--quantile", "quantiles", type=float, multiple=True, help="Such as 0.99; repeatable.")
-@given_options
+@observation_options
 @at_option
 @prior_option
 @json_option
 @with_client
 def predict(client: Client, stream: str, value: str | None, as_json: bool, **options: Any) -> None:
     """Show what the next observation may be and, with VALUE, how surprising that would be."""
-    print_result(client.predict(stream, None if value is None else parse_value(value), **options), as_json)
+    observation = None if value is None else parse_value(value)
+    print_result(client.predict(stream, observation, **options), as_json)
 
 
 @click.command()
@@ -79,11 +87,10 @@ def evidence(client: Client, stream: str, prior: Any, against: Any, at: float | 
     """Print the log marginal likelihood."""
     if against is not None and prior is None:
         raise click.UsageError("--against needs --prior")
-    print_json(
-        client.log_bayes_factor(stream, prior, against, at=at)
-        if against
-        else client.evidence(stream, prior=prior, at=at)
-    )
+    if against:
+        print_json(client.log_bayes_factor(stream, prior, against, at=at))
+    else:
+        print_json(client.evidence(stream, prior=prior, at=at))
 
 
 @click.command()
@@ -100,7 +107,8 @@ def sample(client: Client, as_json: bool, **arguments: Any) -> None:
     if as_json:
         print_json(draws)
     else:
-        print_table(list(draws), zip(*(column.tolist() for column in draws.values()), strict=True))
+        columns = [column.tolist() for column in draws.values()]
+        print_table(list(draws), zip(*columns, strict=True))
 
 
 @click.command()
@@ -138,17 +146,18 @@ def choose(client: Client, as_json: bool, **arguments: Any) -> None:
 @click.argument("value")
 @streams_argument
 @click.option("--priors", type=JSON, help="Each stream's share beforehand.  [default: their weights]")
-@given_options
+@observation_options
 @at_option
 @json_option
 @with_client
 def classify(client: Client, value: str, as_json: bool, **arguments: Any) -> None:
     """Show which stream a value probably came from. STREAMS is one shell glob, or several names."""
-    shares = client.classify(value=parse_value(value), **arguments)
+    probabilities = client.classify(value=parse_value(value), **arguments)
     if as_json:
-        print_json(shares)
+        print_json(probabilities)
     else:
-        print_table(["stream", "probability"], sorted(shares.items(), key=lambda item: -item[1]))
+        likeliest_first = sorted(probabilities.items(), key=lambda item: item[1], reverse=True)
+        print_table(["stream", "probability"], likeliest_first)
 
 
 @click.command()
@@ -162,8 +171,10 @@ def classify(client: Client, value: str, as_json: bool, **arguments: Any) -> Non
 def pool(client: Client, streams: Any, as_json: bool, **options: Any) -> None:
     """Fit the prior that streams share. STREAMS is one shell glob, or several names."""
     pooled = client.pool(streams, **options)
-    keys = ("model", "prior", "hyperparameters", "on_boundary", "notes", "mean", "interval")
-    print_result({key: getattr(pooled, key) for key in keys} if as_json else pooled, as_json)
+    if as_json:
+        print_json({field: getattr(pooled, field) for field in _POOL_FIELDS})
+    else:
+        click.echo(pooled)
 
 
 @click.command()

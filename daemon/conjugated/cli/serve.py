@@ -1,4 +1,8 @@
-"""Running the daemon."""
+"""The `serve` command, and running a daemon as the whole of a process.
+
+Signal handlers, the garbage collector and the allocator belong to the process. So they are set up here and not in
+`Daemon`, which can also be embedded in somebody else's program.
+"""
 
 import gc
 import os
@@ -10,6 +14,12 @@ from typing import Any
 
 import click
 
+# While a worker thread computes, the main thread waits this long for the interpreter each time it has to take it back.
+# Python's default is 5 ms, which would be added to quick requests several times over.
+_SWITCH_SECONDS = 0.0003
+# Batches up to this size will reuse the heap's memory. See `_keep_heap`.
+_HEAP_BLOCK_BYTES = 16 << 20
+
 
 @click.command()
 @click.option("--config", "file", type=click.Path(path_type=Path), envvar="CONJUGATED_CONFIG", help="A TOML file.")
@@ -19,19 +29,25 @@ import click
 @click.option("--insecure", is_flag=True, default=None, help="Listen beyond loopback without keys.")
 def serve(file: Path | None, **flags: Any) -> None:
     """Run the daemon until it is sent SIGTERM or SIGINT."""
+    run_daemon(file, os.environ, flags, on_ready=_print_ready)
 
-    def announce(endpoints: dict[str, str]) -> None:
-        dashboard = f", with its dashboard at {endpoints['http']}/" if "http" in endpoints else ""
-        print(f"conjugated is ready on {endpoints['commands']}{dashboard}", flush=True)
 
-    run_daemon(file, os.environ, flags, announce)
+def _print_ready(endpoints: dict[str, str]) -> None:
+    line = f"conjugated is ready on {endpoints['commands']}"
+    if "http" in endpoints:
+        line += f", with its dashboard at {endpoints['http']}/"
+    print(line, flush=True)  # A script may be waiting for this line on a pipe.
 
 
 def run_daemon(
-    file: Path | None, environment: Mapping[str, str], flags: dict[str, Any], announce: Callable[[dict[str, str]], None]
+    file: Path | None, environment: Mapping[str, str], flags: dict[str, Any], on_ready: Callable[[dict[str, str]], None]
 ) -> None:
-    for stop_signal in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop_signal, lambda *_: sys.exit(0))  # Until it serves, there is nothing to drain.
+    """Run a daemon until the process is told to stop.
+
+    Its settings come from the file, the environment and the flags. `on_ready` gets its endpoints once it listens.
+    """
+    # This comes before the slow imports. Until the daemon serves, it has nothing to finish and can simply exit.
+    _on_stop_signal(lambda: sys.exit(0))
 
     from ..config import load
     from ..logs import log_to_stderr
@@ -39,22 +55,27 @@ def run_daemon(
 
     log_to_stderr()
     _keep_heap()
-    with Daemon(load(file, environment, flags)) as daemon:
-        for stop_signal in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(stop_signal, lambda *_: daemon.stop())
-        # Slow work must hand the interpreter back quickly, and collections need not walk the libraries.
-        sys.setswitchinterval(0.0003)
-        gc.freeze()
-        announce(daemon.endpoints)
+    config = load(file, environment, flags)
+    with Daemon(config) as daemon:
+        _on_stop_signal(daemon.stop)
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.freeze()  # Later collections then skip all that exists now, which is mostly the libraries.
+        on_ready(daemon.endpoints)
         daemon.run()
 
 
-def _keep_heap() -> None:
-    """Has glibc reuse freed batches, where it would give each back and fault its pages in again.
+def _on_stop_signal(action: Callable[[], None]) -> None:
+    for stop_signal in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop_signal, lambda *_: action())
 
-    Freeing one mapped block raises its thresholds to that block's size. That holds for the whole process, so an
-    embedded daemon does not do it.
+
+def _keep_heap() -> None:
+    """Make glibc's allocator reuse the memory of freed batches.
+
+    By default it maps each large block afresh and gives it back when it is freed, so every batch pays for its page
+    faults again. But freeing a mapped block raises the size from which it does so to that block's size (see
+    M_MMAP_THRESHOLD in mallopt(3)). Allocating one large array and dropping it is therefore enough.
     """
     import numpy as np
 
-    np.empty(16 << 20, np.uint8)
+    np.empty(_HEAP_BLOCK_BYTES, np.uint8)

@@ -1,4 +1,4 @@
-"""Commands that feed and read streams."""
+"""Commands that feed, set up and read streams: `observe`, `query`, `create`, `configure` and `list`."""
 
 import csv
 import logging
@@ -16,6 +16,7 @@ from .common import (
     at_option,
     json_option,
     level_option,
+    option_group,
     parse_value,
     print_json,
     print_result,
@@ -23,6 +24,10 @@ from .common import (
     prior_option,
     with_client,
 )
+
+# What `list` shows of each estimate unless it is given fields, chosen to keep a row on one line.
+_MOST_PARAMETERS_SHOWN = 4
+_DIGITS_SHOWN = 5
 
 
 @click.command(context_settings=TAKES_NUMBERS)
@@ -37,8 +42,9 @@ from .common import (
 @with_client
 def observe(client: Client, stream: str, values: tuple[str, ...], as_json: bool, **extras: Any) -> None:
     """Send values to a stream, and wait until they are on disk."""
-    logging.getLogger("conjugated_client").disabled = True  # The flush reports what it would log.
-    if extras["features"] is not None:
+    # The client logs refusals, but `flush` raises them too, and they should be shown only once.
+    logging.getLogger("conjugated_client").disabled = True
+    if extras["features"] is not None:  # A batch has a row of features for each value.
         extras["features"] = [extras["features"]] * len(values)
     client.observe_many(stream, [parse_value(text) for text in values], **extras)
     client.flush()
@@ -56,24 +62,23 @@ def observe(client: Client, stream: str, values: tuple[str, ...], as_json: bool,
 @with_client
 def query(client: Client, stream: str, level: float, combine: bool, as_json: bool, **options: Any) -> None:
     """Show a stream's estimates."""
-    print_result((client.combine if combine else client.query)(stream, level, **options), as_json)
+    read = client.combine if combine else client.query
+    print_result(read(stream, level, **options), as_json)
 
 
-def _setting_options(command: Any) -> Any:
-    for option in (
-        click.option("--expire-after", help="Delete it after this long without data."),
-        click.option("--window", help="Keep only data this recent, such as 1h."),
-        click.option("--half-life", help="Halve the weight of data this old, such as 10m."),
-        click.option("--max", type=float, help="Refuse values above this."),
-        click.option("--min", type=float, help="Refuse values below this."),
-        click.option("--variance", type=float, help="For normal_known_variance."),
-        click.option("--prior", type=JSON, help="""Such as '{"alpha": 2, "beta": 8}'."""),
-    ):
-        command = option(command)
-    return command
+_setting_options = option_group(
+    click.option("--prior", type=JSON, help="""Such as '{"alpha": 2, "beta": 8}'."""),
+    click.option("--variance", type=float, help="For normal_known_variance."),
+    click.option("--min", type=float, help="Refuse values below this."),
+    click.option("--max", type=float, help="Refuse values above this."),
+    click.option("--half-life", help="Halve the weight of data this old, such as 10m."),
+    click.option("--window", help="Keep only data this recent, such as 1h."),
+    click.option("--expire-after", help="Delete it after this long without data."),
+)
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that the user gave. Click passes None for an absent option, or () if it is repeatable."""
     return {name: value for name, value in settings.items() if value not in (None, ())}
 
 
@@ -96,7 +101,8 @@ def create(client: Client, stream: str, model: str, **settings: Any) -> None:
 @with_client
 def configure(client: Client, pattern: str, **settings: Any) -> None:
     """Change the settings of matching streams, and of those yet to come, and keep their data."""
-    click.echo(f"configured {client.configure(pattern, **_given(settings))} streams")
+    count = client.configure(pattern, **_given(settings))
+    click.echo(f"configured {count} streams")
 
 
 @click.command("list")
@@ -118,25 +124,58 @@ def list_streams(
         _print_csv(columns)
     elif fields:
         print_table(list(columns), rows)
-    else:  # Streams of different models share one column of estimates.
-        parameters = [printable(name.removeprefix("mle.")) for name in list(columns)[3:]]
-        print_table(["stream", "model", "count", "MLE"], ((*row[:3], _mle(parameters, row[3:])) for row in rows))
+    else:
+        _print_default_table(columns)
+
+
+def _print_default_table(columns: dict[str, list[Any]]) -> None:
+    """Print each stream's estimates in a single column, since streams of different models have different parameters.
+
+    `columns` has the stream, the model and the count, and then a column such as "mle.mean" for each parameter.
+    """
+    parameters = [printable(name.removeprefix("mle.")) for name in list(columns)[3:]]
+    rows = (
+        (stream, model, count, _describe_estimates(parameters, estimates))
+        for stream, model, count, *estimates in zip(*columns.values(), strict=True)
+    )
+    print_table(["stream", "model", "count", "MLE"], rows)
+
+
+def _describe_estimates(parameters: list[str], estimates: list[Any]) -> str | None:
+    """Text such as "mean=1.5, variance=0.25" for the parameters that a stream has, or None if it has none."""
+    described = [
+        f"{parameter}={show(estimate, _DIGITS_SHOWN)}"
+        for parameter, estimate in zip(parameters, estimates, strict=True)
+        if estimate is not None
+    ]
+    if not described:
+        return None
+    if len(described) > _MOST_PARAMETERS_SHOWN:
+        described = [*described[:_MOST_PARAMETERS_SHOWN], "..."]
+    return ", ".join(described)
 
 
 def _print_csv(columns: dict[str, list[Any]]) -> None:
+    """Print a table as CSV, where an interval takes two columns."""
     flat: dict[str, list[Any]] = {}
     for name, column in columns.items():
         if name.startswith("interval."):
-            flat |= {f"{name}.{end}": [ends and ends[i] for ends in column] for i, end in enumerate(("low", "high"))}
+            flat[f"{name}.low"] = [interval[0] if interval else None for interval in column]
+            flat[f"{name}.high"] = [interval[1] if interval else None for interval in column]
         else:
             flat[name] = column
-    # A spreadsheet would run a name such as =1+1; the apostrophe makes it text.
-    flat["stream"] = ["'" * (name.lstrip()[:1] in "=+-@'" or name[0] in "\t\r") + name for name in flat["stream"]]
-    csv.writer(sys.stdout).writerows([flat, *zip(*flat.values(), strict=True)])
+    flat["stream"] = [_escape_formula(name) for name in flat["stream"]]
+    writer = csv.writer(sys.stdout)
+    writer.writerow(flat.keys())
+    writer.writerows(zip(*flat.values(), strict=True))
 
 
-def _mle(parameters: list[str], figures: tuple[Any, ...]) -> str | None:
-    shown = [
-        f"{name}={show(figure, 5)}" for name, figure in zip(parameters, figures, strict=True) if figure is not None
-    ]
-    return ", ".join(shown[:4]) + ", ..." * (len(shown) > 4) or None
+def _escape_formula(name: str) -> str:
+    """Put an apostrophe before a name such as =1+1, which a spreadsheet would otherwise run as a formula.
+
+    A name that starts with an apostrophe gets one too, so that removing the first always gives the name back.
+    """
+    first_visible = name.lstrip()[:1]
+    if first_visible in "=+-@'" or name[0] in "\t\r":
+        return f"'{name}"
+    return name

@@ -1,7 +1,13 @@
-"""A partition's log, in JetStream."""
+"""A partition's log, which is one JetStream stream.
+
+A record is stored as one or more chunks, and a chunk's *position* is its sequence number in the stream. Replicas do not
+consume the stream. Whoever appends a chunk sends them a *notice*, which is the chunk behind its position, and they
+fetch from the log only what they have missed.
+"""
 
 import asyncio
 import struct
+from typing import NamedTuple
 
 import msgspec
 from nats.js import api, errors
@@ -9,80 +15,114 @@ from nats.js import api, errors
 from conjugated_client.protocol.errors import Unavailable
 
 from ..config import Cluster, SettingsError
-from .bus import Bus, chunks
-from .jetstream import Stream
+from .bus import Bus
+from .chunks import split
+from .jetstream import JetStream
 from .members import Members
 from .records import AnyBody, Record
 from .snapshots import Snapshots
 
-POSITION = struct.Struct("<Q")
-_FULL = 10077
-_REMOVED_AT_ONCE = 64
+_POSITION = struct.Struct("<Q")
+# JetStream's error code for a message that it could not store, which is how a full stream refuses one.
+_STORE_FAILED = 10077
+# Chunks are deleted one by one, so this many requests are sent at a time to overlap their round trips.
+_CONCURRENT_DELETES = 64
 
 
 class LogFull(Unavailable):
-    pass
+    """The log has reached `cluster.log_megabytes`, and takes no more until it is trimmed."""
+
+
+class Extent(NamedTuple):
+    """The first and the last position that a log holds. In a new log they are 1 and 0."""
+
+    first: int
+    last: int
+
+
+def unpack_notice(notice: bytes) -> tuple[int, bytes]:
+    """Return a notice's position and its chunk."""
+    (position,) = _POSITION.unpack_from(notice)
+    return position, notice[_POSITION.size :]
 
 
 class Log:
+    """The log of one partition, with its snapshots. Every daemon can append to every log."""
+
     def __init__(self, bus: Bus, members: Members, settings: Cluster, partition: int) -> None:
-        self._bus, self._members, self._settings, self.partition = bus, members, settings, partition
-        self._name, self._subject = f"{settings.name}-{partition}", f"{settings.name}.log.{partition}"
-        self._stream = Stream(bus, self._name)
-        self._jetstream = self._stream.api
+        self._bus = bus
+        self._members = members
+        self._settings = settings
+        self._stream = JetStream(bus, f"{settings.name}-{partition}")
+        self._subject = f"{settings.name}.log.{partition}"
+        self.partition = partition
+        self.notice_subject = f"record.{partition}"
         self.snapshots = Snapshots(bus, settings, partition)
-        self.most_bytes = settings.log_megabytes << 20
+        self.capacity_bytes = settings.log_megabytes << 20
 
     async def create(self) -> None:
-        described = f"one of {self._settings.partitions} partitions"
+        """Create the JetStream stream unless it exists. One that exists keeps the capacity that it has."""
+        # Another number of partitions would look for streams in the wrong logs, so each log records the number.
+        description = f"one of {self._settings.partitions} partitions"
+        name = self._stream.name
         try:
-            found = (await self._jetstream.stream_info(self._name)).config
+            config = (await self._stream.api.stream_info(name)).config
         except errors.NotFoundError:
-            found = api.StreamConfig(
-                self._name,
-                described,
-                [self._subject],
+            config = api.StreamConfig(
+                name=name,
+                description=description,
+                subjects=[self._subject],
                 num_replicas=self._settings.replicas,
-                max_bytes=self.most_bytes,
-                discard=api.DiscardPolicy.NEW,
+                max_bytes=self.capacity_bytes,
+                discard=api.DiscardPolicy.NEW,  # By default, a full stream would drop its oldest records.
                 deny_purge=True,
             )
-            await self._jetstream.add_stream(found)
-        if found.description != described:
-            raise SettingsError(f"cluster.partitions cannot change: {self._name} was made as {found.description}")
-        self.most_bytes = found.max_bytes
+            await self._stream.api.add_stream(config)
+        if config.description != description:
+            raise SettingsError(f"cluster.partitions cannot change: {name} was made as {config.description}")
+        self.capacity_bytes = config.max_bytes
 
     async def append(self, body: AnyBody) -> bytes:
-        """Stores a record, and gives its last chunk behind its position, as holders are told of it."""
-        notice = None
+        """Store a record, and return the notice of its last chunk.
+
+        The notices of earlier chunks are published here. The last is left to the caller, since replicas answer that
+        one with the record's result.
+        """
         record = Record(self._members.now(), body, self._members.ceiling_bytes(self.partition))
-        for chunk in chunks(msgspec.msgpack.encode(record)):
+        notice = None
+        for chunk in split(msgspec.msgpack.encode(record)):
             if notice is not None:
-                await self._bus.tell(f"record.{self.partition}", notice)
-            try:
-                notice = POSITION.pack((await self._jetstream.publish(self._subject, chunk)).seq) + chunk
-            except errors.APIError as error:
-                if error.err_code == _FULL:
-                    raise LogFull(
-                        f"the log of partition {self.partition} refuses writes: {error.description}"
-                    ) from None
-                raise
+                await self._bus.publish(self.notice_subject, notice)
+            position = await self._store(chunk)
+            notice = _POSITION.pack(position) + chunk
         assert notice is not None
         return notice
 
-    async def extent(self) -> tuple[int, int]:
-        """The first position that the log still holds, and the last."""
-        state = (await self._jetstream.stream_info(self._name)).state
-        return max(state.first_seq, 1), state.last_seq
+    async def _store(self, chunk: bytes) -> int:
+        try:
+            stored = await self._stream.api.publish(self._subject, chunk)
+        except errors.APIError as error:
+            if error.err_code == _STORE_FAILED:
+                raise LogFull(f"the log of partition {self.partition} refuses writes: {error.description}") from None
+            raise
+        return int(stored.seq)
+
+    async def extent(self) -> Extent:
+        """Ask JetStream which positions the log holds now."""
+        info = await self._stream.api.stream_info(self._stream.name)
+        return Extent(max(info.state.first_seq, 1), info.state.last_seq)
 
     async def fetch(self, position: int) -> bytes | None:
-        """None if it has been trimmed."""
-        found = await self._stream.message(seq=position)
-        return found and found[1]
+        """Return the chunk at a position, or None if it has been trimmed."""
+        message = await self._stream.get(seq=position)
+        return None if message is None else message.content
 
     async def trim_behind(self, position: int, snapshot: bytes) -> None:
+        """Store a snapshot that was taken at a position, and then delete the chunks and snapshots before it."""
         await self.snapshots.store(position, snapshot)
-        # The last record stays, so that the log is never empty and always knows its own end.
-        for start in range((await self.extent())[0], position, _REMOVED_AT_ONCE):
-            await asyncio.gather(*map(self._stream.remove, range(start, min(start + _REMOVED_AT_ONCE, position))))
-        await self.snapshots.remove_before(position)
+        extent = await self.extent()
+        # The chunk at the position itself stays, so that the log is never empty and always knows where it ends.
+        for start in range(extent.first, position, _CONCURRENT_DELETES):
+            end = min(start + _CONCURRENT_DELETES, position)
+            await asyncio.gather(*map(self._stream.delete, range(start, end)))
+        await self.snapshots.delete_before(position)

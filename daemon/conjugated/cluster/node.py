@@ -1,6 +1,14 @@
-"""This daemon's part in the cluster: joining it, and reaching any partition through its holders."""
+"""This daemon as a member of the cluster: joining, sending heartbeats, and reaching any partition.
+
+The rest of the package reaches a partition in two ways. `submit` appends a record to its log and waits for its
+replicas' acks, and `ask` puts a question to one replica.
+
+Beside the partitions' logs there is one more, for alert events. It is treated as an extra partition that has no
+streams and of which every daemon has a replica, so all daemons give each event the same number.
+"""
 
 import asyncio
+import functools
 import secrets
 import socket
 import time
@@ -8,7 +16,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
-import nats
+from numpy.typing import NDArray
 
 from conjugated_client.protocol.errors import Unavailable
 
@@ -17,175 +25,222 @@ from ..config import Config
 from ..storage.alerts import Alerts
 from ..storage.journal import StorageError
 from ..streams.texts import Texts
-from .bus import Bus
-from .holder import Holder
+from .bus import TRANSIENT, Bus
 from .log import Log
 from .members import HEARTBEAT_SECONDS, Members
-from .records import AnyBody, AnyQuestion, Applied, Heartbeat, Holding, Rules
+from .records import Ack, AnyBody, AnyQuestion, Heartbeat, ReplicaStatus, Rules
+from .replica import Replica
 
-START_SECONDS, VERDICT_SECONDS, ANSWER_SECONDS, SECOND_OPINION_SECONDS = 60.0, 3.0, 30.0, 0.5
-TRANSIENT = (Unavailable, nats.errors.Error, TimeoutError)
-_applied = msgspec.msgpack.Decoder(Applied).decode
+# Joining may have to wait for the NATS servers to start and elect their leaders.
+JOIN_SECONDS = 60.0
+# How long a write waits for its acks. It is several times what it takes for a silent replica to become suspect.
+ACK_SECONDS = 3.0
+# A question goes to the next replica as well after this long. The last one gets enough time for a slow read.
+HEDGE_SECONDS = 0.5
+ANSWER_SECONDS = 30.0
+
+_decode_ack = msgspec.msgpack.Decoder(Ack).decode
 
 
 def ask_subject(partition: int, node: str) -> str:
+    """The subject of questions for one replica. The name is in hex, since dots and spaces are special in subjects."""
     return f"ask.{partition}.{node.encode().hex()}"
 
 
 class Node:
+    """This daemon's connection, its view of the members, the logs, and its own replicas."""
+
     def __init__(self, config: Config, budget: Budget) -> None:
-        self.config, self.budget, self.bus = config, budget, Bus(config)
+        self.config = config
+        self.budget = budget
+        self.bus = Bus(config)
         self.members = Members(config.cluster.node or f"{socket.gethostname()}-{config.port}")
         self.partitions = range(config.cluster.partitions)
-        self.alerts_partition = len(self.partitions)  # One more log, of alerts' events, which every daemon follows.
+        self.alerts_partition = len(self.partitions)
         self.logs: list[Log] = []
-        self.holders: dict[int, Holder] = {}
-        self.trouble: str | None = None
+        # `maintenance` keeps these two up to date.
+        self.replicas: dict[int, Replica] = {}
+        self.trouble: str | None = None  # Why the latest attempt to catch up with a log failed, if it did.
 
-    async def start(self, keep_up: Callable[[], Awaitable[None]]) -> None:
+    @property
+    def alerts_replica(self) -> Replica:
+        """This daemon's replica of the alerts' log. It exists once the daemon has joined."""
+        return self.replicas[self.alerts_partition]
+
+    @property
+    def stream_bytes(self) -> int:
+        """The memory that the streams of this daemon's replicas take."""
+        return sum(replica.state.engine.streams.live_bytes for replica in self.replicas.values())
+
+    def partition_of(self, names: Texts) -> NDArray[Any]:
+        """The partition of each stream name."""
+        return names.hashes() % len(self.partitions)
+
+    # Joining and leaving
+
+    async def start(self, maintain: Callable[[], Awaitable[None]]) -> None:
+        """Join the cluster, and return once every partition takes writes.
+
+        `maintain` is started in the background, to open this daemon's replicas and look after them.
+        """
         try:
-            async with asyncio.timeout(START_SECONDS):
+            async with asyncio.timeout(JOIN_SECONDS):
                 await self._connect()
-                numbers = range(self.alerts_partition + 1)
-                self.logs = [Log(self.bus, self.members, self.config.cluster, number) for number in numbers]
-                for create in (*(each.create for each in self.logs), self.logs[0].snapshots.create):
-                    await self._persist(create)
-                await self.bus.listen("heartbeat", self._on_heartbeat)
-                self.bus.spawn(self._beat())
-                await asyncio.sleep(3 * HEARTBEAT_SECONDS)  # To hear who else is there before taking a share.
-                self.bus.spawn(keep_up())
-                rules = Rules(self.config.policy, self.config.limits.producers)
-                await asyncio.gather(*(self._persist(lambda at=at: self.submit(at, rules)) for at in self.partitions))  # type: ignore[misc]
-                await self._persist(self.alerts)
+                await self._create_logs()
+                await self.bus.subscribe("heartbeat", self._on_heartbeat)
+                self.bus.spawn(self._send_heartbeats())
+                # Until it has heard the others, this daemon would think that every partition is its own.
+                await asyncio.sleep(3 * HEARTBEAT_SECONDS)
+                self.bus.spawn(maintain())
+                await self._submit_rules()
+                await self._retry(self.alerts)
         except TimeoutError:
-            raise StorageError(
-                f"cannot join the cluster within {START_SECONDS:g} s: {self.trouble or self.bus.last_fault}"
-            ) from None
+            cause = self.trouble or self.bus.last_error
+            raise StorageError(f"cannot join the cluster within {JOIN_SECONDS:g} s: {cause}") from None
 
     async def _connect(self) -> None:
-        connecting, rejected = asyncio.create_task(self.bus.connect()), asyncio.create_task(self.bus.rejected.wait())
+        """Connect to NATS. Its client would retry for ever, so stop it if a server rejects this daemon."""
+        connecting = asyncio.create_task(self.bus.connect())
+        rejected = asyncio.create_task(self.bus.rejected.wait())
         try:
             await asyncio.wait([connecting, rejected], return_when=asyncio.FIRST_COMPLETED)
             if not connecting.done():
-                raise StorageError(f"cannot connect to NATS: {self.bus.last_fault}")
+                raise StorageError(f"cannot connect to NATS: {self.bus.last_error}")
             connecting.result()
         finally:
             connecting.cancel()
             rejected.cancel()
 
-    async def _persist(self, attempt: Callable[[], Awaitable[Any]]) -> None:
+    async def _create_logs(self) -> None:
+        partitions = [*self.partitions, self.alerts_partition]
+        self.logs = [Log(self.bus, self.members, self.config.cluster, partition) for partition in partitions]
+        for partition_log in self.logs:
+            await self._retry(partition_log.create)
+        await self._retry(self.logs[0].snapshots.create)  # All partitions share one bucket of snapshots.
+
+    async def _submit_rules(self) -> None:
+        """Put this daemon's rules and limits in every log, where they replace those of the daemons before it."""
+        rules = Rules(self.config.policy, self.config.limits.producers)
+        attempts = [functools.partial(self.submit, partition, rules) for partition in self.partitions]
+        await asyncio.gather(*map(self._retry, attempts))
+
+    async def _retry(self, attempt: Callable[[], Awaitable[Any]]) -> None:
+        """Repeat an attempt until it ends without a transient error."""
         while True:
             try:
                 await attempt()
                 return
             except TRANSIENT as error:
-                self.bus.note(error)
-                await asyncio.sleep(0.1 + secrets.randbelow(100) / 500)
+                self.bus.report(error)
+                # The jitter keeps daemons that started together from colliding again.
+                jitter = secrets.randbelow(100) / 500
+                await asyncio.sleep(0.1 + jitter)
 
     async def stop(self) -> None:
+        """Leave the cluster. A last heartbeat lets the others take over at once, without waiting out a silence."""
         if self.bus.connection.is_connected:
-            await self.bus.tell("heartbeat", msgspec.msgpack.encode(Heartbeat(self.members.own, {}, leaving=True)))
+            farewell = Heartbeat(self.members.own_name, {}, leaving=True)
+            await self.bus.publish("heartbeat", msgspec.msgpack.encode(farewell))
         await self.bus.close()
 
-    # Reaching partitions
+    # Writing to a partition
 
     async def submit(self, partition: int, body: AnyBody) -> bytes:
-        """Appends a record, again if need be, until every responsive holder has applied it. Gives the verdict.
+        """Append a record, wait until every responsive replica has applied it, and return its result.
 
-        One holder would do if NATS never lost the end of a log. When it does, a holder that had not heard of
-        those records goes on without them, so they must not have been acknowledged.
+        The record is appended again if an ack fails to come, so it must be safe to apply twice. A client's change is,
+        because of its sequence number.
+
+        One ack would be enough if NATS never lost the end of a log. When it does, a replica that had not heard of the
+        lost records goes on without them, so the client must not have been told that they were stored.
         """
-        deadline = time.monotonic() + VERDICT_SECONDS
+        deadline = time.monotonic() + ACK_SECONDS
         while time.monotonic() < deadline:
-            if not (holders := self.members.responsive(partition)):
+            replicas = self.members.responsive_replicas(partition)
+            if not replicas:
                 await asyncio.sleep(HEARTBEAT_SECONDS)
                 continue
             notice = await self.logs[partition].append(body)
-            if (verdict := await self._verdict(partition, notice, holders, deadline)) is not None:
-                return verdict
-        raise Unavailable(f"the holders of partition {partition} gave no verdict")
+            result = await self._collect_acks(partition, notice, replicas, deadline)
+            if result is not None:
+                return result
+        raise Unavailable(f"the replicas of partition {partition} did not acknowledge the record")
 
-    async def _verdict(self, partition: int, notice: bytes, awaited: set[str], deadline: float) -> bytes | None:
-        """None if a holder cannot vouch for the record, or falls silent."""
+    async def _collect_acks(self, partition: int, notice: bytes, awaited: set[str], deadline: float) -> bytes | None:
+        """Publish a record's notice, and return its result once the `awaited` replicas have sent their acks.
+
+        Return None if one of them cannot confirm the record or becomes suspect, or if the deadline passes.
+        """
+        # Every daemon follows the alerts' log, and an event that is appended twice may be announced twice. So there
+        # the first ack is enough, and a silent daemon is no reason to append again.
+        needs_every_ack = partition != self.alerts_partition
         with self.bus.inbox() as (address, next_reply):
-            await self.bus.tell(f"record.{partition}", notice, address)
+            await self.bus.publish(self.logs[partition].notice_subject, notice, address)
             while time.monotonic() < deadline:
-                if (reply := await next_reply(HEARTBEAT_SECONDS / 3)) is not None:
-                    applied = _applied(reply)
-                    awaited.discard(applied.node)
-                    # Every daemon follows the alerts, and an event that is appended twice may happen twice.
-                    if applied.verdict is None or not awaited or partition == self.alerts_partition:
-                        return applied.verdict
-                elif partition != self.alerts_partition and not awaited <= self.members.responsive(partition):
-                    break
+                reply = await next_reply(HEARTBEAT_SECONDS / 3)  # A short wait, to notice a suspect replica promptly.
+                if reply is None:
+                    if needs_every_ack and not awaited.issubset(self.members.responsive_replicas(partition)):
+                        return None
+                    continue
+                ack = _decode_ack(reply)
+                if ack.result is None:
+                    return None
+                awaited.discard(ack.node)
+                if not awaited or not needs_every_ack:
+                    return ack.result
         return None
 
+    # Reading from a partition
+
     async def ask(self, partition: int, question: AnyQuestion) -> bytes:
-        """The first answer. Each further holder is asked once those before it have been silent for a while."""
-        if (holder := self.holders.get(partition)) and holder.is_serving:
-            return await holder.answer(question)
-        holders = self.members.holders(partition)
+        """Return a replica's answer to a question.
+
+        This daemon's own replica answers if there is one. Otherwise the request is hedged: each further replica is
+        asked once those before it have been silent for a while, and the first answer from any of them is taken.
+        """
+        own_replica = self.replicas.get(partition)
+        if own_replica is not None and own_replica.is_serving:
+            return await own_replica.answer(question)
+        nodes = self.members.replicas(partition)
         with self.bus.inbox() as (address, next_reply):
-            for node in holders:
-                await self.bus.tell(ask_subject(partition, node), msgspec.msgpack.encode(question), address)
-                if reply := await next_reply(ANSWER_SECONDS if node == holders[-1] else SECOND_OPINION_SECONDS):
+            for node in nodes:
+                await self.bus.publish(ask_subject(partition, node), msgspec.msgpack.encode(question), address)
+                seconds = ANSWER_SECONDS if node == nodes[-1] else HEDGE_SECONDS
+                reply = await next_reply(seconds)
+                if reply:  # An empty reply says that the replica cannot answer now.
                     return reply
         raise Unavailable(f"no daemon that holds partition {partition} answered")
 
     async def alerts(self) -> Alerts:
-        holder = self.holders.get(self.alerts_partition)
-        if holder is None or not holder.ready:
+        """The cluster's alerts, with every event that was acknowledged before this call."""
+        replica = self.replicas.get(self.alerts_partition)
+        if replica is None or not replica.ready:
             raise Unavailable("this daemon has not yet caught up with the alerts")
-        await holder.barrier()
-        return holder.replica.engine.state.alerts
+        await replica.barrier()
+        return replica.state.engine.state.alerts
 
-    def partition_of(self, names: Texts) -> Any:
-        return names.hashes() % len(self.partitions)
+    # Heartbeats
 
-    # Membership
+    async def _on_heartbeat(self, message: bytes) -> None:
+        self.members.on_heartbeat(msgspec.msgpack.decode(message, type=Heartbeat))
 
-    async def _on_heartbeat(self, content: bytes) -> None:
-        self.members.hear(msgspec.msgpack.decode(content, type=Heartbeat))
-
-    @property
-    def stream_bytes(self) -> int:
-        return sum(holder.replica.engine.streams.live_bytes for holder in self.holders.values())
-
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
-            # Each partition may grow by an equal share of the room that is left.
-            share = (self.budget.stream_bytes - self.stream_bytes) / max(len(self.holders) - 1, 1)
-            held = {}
-            for partition, holder in self.holders.items():
-                if holder.is_serving:
-                    streams = holder.replica.engine.streams
-                    held[partition] = Holding(holder.replica.position, streams.count, streams.live_bytes + share)
             if self.bus.connection.is_connected:
-                heartbeat = Heartbeat(self.members.own, held, time=time.time())
-                self.bus.spawn(self.bus.tell("heartbeat", msgspec.msgpack.encode(heartbeat)))
+                heartbeat = Heartbeat(self.members.own_name, self._replica_statuses(), time=time.time())
+                # It is sent in the background, so that a send that fails or blocks does not stop the next one.
+                self.bus.spawn(self.bus.publish("heartbeat", msgspec.msgpack.encode(heartbeat)))
             await asyncio.sleep(HEARTBEAT_SECONDS)
 
-    def status(self) -> dict[str, Any]:
-        """From heartbeats, so that it needs no quorum. A holder's lag is in records, behind the one furthest on."""
-        alive, partitions = self.members.alive(), []
-        for partition in self.partitions:
-            held = {node: alive[node].held[partition] for node in self.members.holders(partition)}
-            newest = max(held.values(), key=lambda holding: holding.position, default=Holding(0, 0))
-            lag = {node: newest.position - holding.position for node, holding in held.items()}
-            partitions.append(
-                {"partition": partition, "streams": newest.streams, "position": newest.position, "lag": lag}
-            )
-        unheld = [each["partition"] for each in partitions if not each["lag"]]
-        trouble = self.trouble or (f"no daemon holds partitions {unheld}" if unheld else None)
-        trouble = trouble if self.members.in_touch else "there is no connection to NATS"
-        alerts = self.holders[self.alerts_partition].replica.engine.state.alerts
-        return {
-            "healthy": trouble is None,
-            "storage_failure": trouble,
-            "streams": sum(each["streams"] for each in partitions),
-            "producers": max(len(holder.replica.engine.state.producers) for holder in self.holders.values()),
-            "stream_bytes": self.stream_bytes,
-            "alerts_firing": len(alerts.firing),
-            "alert_events": alerts.last_number,
-            "cluster": {"node": self.members.own, "members": list(alive), "partitions": partitions},
-        }
+    def _replica_statuses(self) -> dict[int, ReplicaStatus]:
+        """The status of each serving replica. Each may grow by an equal share of the memory that is left."""
+        free_bytes = self.budget.stream_bytes - self.stream_bytes
+        replicas_with_streams = max(len(self.replicas) - 1, 1)  # The alerts' replica has none.
+        share_bytes = free_bytes / replicas_with_streams
+        statuses = {}
+        for partition, replica in self.replicas.items():
+            if replica.is_serving:
+                streams = replica.state.engine.streams
+                ceiling_bytes = streams.live_bytes + share_bytes
+                statuses[partition] = ReplicaStatus(replica.state.position, streams.count, ceiling_bytes)
+        return statuses

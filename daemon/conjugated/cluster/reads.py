@@ -1,14 +1,17 @@
-"""Reads through any daemon: one stream's go to a holder, and those over many gather copies of them."""
+"""Reads, which any daemon can answer.
+
+A read of one stream is forwarded to a replica of that stream's partition. A read over many streams is a scatter and
+gather: each partition sends copies of its matching streams, the copies go into a temporary engine, and the single
+daemon's handler runs on that engine. So no operation needs a second implementation for clusters.
+"""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from conjugated_client.protocol import messages
-from conjugated_client.protocol.encoding import Reply, decode_reply
 from conjugated_client.protocol.messages import Pattern, Request
 
 from ..budget import claim
@@ -24,83 +27,128 @@ from ..streams.records import Override
 from ..streams.texts import Texts
 from .node import Node
 from .records import Gather, Gathered, Read
+from .replies import result_of, wait_for_all
+
+# A gathered stream is in memory three times: packed, unpacked, and installed in the engine.
+_COPIES_IN_MEMORY = 3
+# The dashboard keeps asking for its list, so a gathered list is reused for one second for each so many streams in it.
+# That bounds the rate at which a dashboard makes the cluster copy streams.
+_LISTED_STREAMS_PER_SECOND = 20_000
 
 
-def result_of(content: bytes | Reply, shape: Any = Any) -> Any:
-    reply = decode_reply(content) if isinstance(content, bytes) else content
-    if error := reply.failure():
-        raise error
-    return msgspec.msgpack.decode(reply.result, type=shape)
+class _Listing(NamedTuple):
+    """The streams that were last gathered for the dashboard's list."""
+
+    pattern: str
+    gathered_at: float  # On the monotonic clock.
+    engine: Engine
+
+    def is_fresh(self) -> bool:
+        lifetime = self.engine.streams.count / _LISTED_STREAMS_PER_SECOND
+        return time.monotonic() <= self.gathered_at + lifetime
 
 
-async def all_of(work: Iterable[Awaitable[Any]]) -> list[Any]:
-    """Waits for every one before raising, so that none goes on unseen."""
-    results = await asyncio.gather(*work, return_exceptions=True)
-    for error in (result for result in results if isinstance(result, BaseException)):
-        raise error
-    return results
+def _streams_needed_by(request: Request) -> Pattern:
+    """Which streams a read over many streams looks at."""
+    if isinstance(request, messages.Backup) and request.copy is None:
+        return "*"  # A backup's first request freezes everything. Its later ones only fetch pieces of that copy.
+    field = "pattern" if hasattr(request, "pattern") else "streams"
+    return getattr(request, field, [])
 
 
 class Reads:
+    """Routes reads to partitions, and keeps the copies that outlive a request: backups and the dashboard's list."""
+
     def __init__(self, node: Node) -> None:
         self.node = node
-        # For gathered copies of streams: rules, but nothing to watch.
-        self._config = msgspec.structs.replace(node.config, alerts=[], changes=[])
+        # A temporary engine needs the rules for streams, but must not run alerts or change detectors.
+        self._temporary_config = msgspec.structs.replace(node.config, alerts=[], changes=[])
         self._backups: Backups = {}
-        self._listing: tuple[str, float, Engine] | None = None
+        self._listing: _Listing | None = None
 
-    def tidy(self) -> None:
-        """Lets go of copies that nobody came back for."""
+    def drop_unused_copies(self) -> None:
+        """Free the backups and the list that nobody has come back for."""
         forget_backups(self._backups, self.node.members.now())
-        if self._listing and time.monotonic() > self._listing[1] + LISTING_SECONDS:
+        if self._listing and time.monotonic() > self._listing.gathered_at + LISTING_SECONDS:
             self._listing = None
 
-    def shares(self, pattern: Pattern) -> dict[int, Pattern]:
+    def split_pattern(self, pattern: Pattern) -> dict[int, Pattern]:
+        """The partitions that a glob or a list of names can match, each with its part of the pattern."""
         if isinstance(pattern, str):
-            return dict.fromkeys(self.node.partitions if has_wildcard(pattern) else [self.home(pattern)], pattern)
-        homes = self.node.partition_of(Texts.of([name.replace("\0", "") for name in pattern]))
-        return {partition: [pattern[i] for i in members] for partition, members in groups(homes)}
+            if has_wildcard(pattern):
+                return dict.fromkeys(self.node.partitions, pattern)
+            return {self.partition_of_name(pattern): pattern}
+        # `Texts` cannot hold a NUL. No stream has one in its name either, so any partition can answer for such a name.
+        names = Texts.of([name.replace("\0", "") for name in pattern])
+        partitions = self.node.partition_of(names)
+        return {partition: [pattern[index] for index in indices] for partition, indices in groups(partitions)}
 
-    def home(self, name: str) -> int:
-        return next(iter(self.shares([name])))
+    def partition_of_name(self, name: str) -> int:
+        """The partition of one stream."""
+        (partition,) = self.split_pattern([name])
+        return partition
 
     async def gather(self, pattern: Pattern, **options: Any) -> tuple[Engine, list[Gathered]]:
-        """An engine of its own with copies of the matching streams, on which the single daemon's code can run."""
-        asked = (self.node.ask(partition, Gather(own, **options)) for partition, own in self.shares(pattern).items())
-        gathered, now = [result_of(reply, Gathered) for reply in await all_of(asked)], self.node.members.now()
-        engine = Engine(self._config, State(), now, self.node.budget)
-        claim(3 * sum(len(stream_batch) for each in gathered for stream_batch in each.stream_batches))
-        engine.backups = self._backups
-        for each in gathered:
-            for stream_batch in each.stream_batches:
+        """Copy the matching streams into a temporary engine, and return it with each partition's answer.
+
+        `options` are further fields of the `Gather` question.
+        """
+        parts = self.split_pattern(pattern)
+        questions = (self.node.ask(partition, Gather(part, **options)) for partition, part in parts.items())
+        answers: list[Gathered] = [result_of(reply, Gathered) for reply in await wait_for_all(questions)]
+        return self._engine_with(answers), answers
+
+    def _engine_with(self, answers: list[Gathered]) -> Engine:
+        now = self.node.members.now()
+        engine = Engine(self._temporary_config, State(), now, self.node.budget)
+        packed_bytes = sum(len(stream_batch) for answer in answers for stream_batch in answer.stream_batches)
+        claim(_COPIES_IN_MEMORY * packed_bytes)
+        engine.backups = self._backups  # A backup takes many requests, each of which has an engine of its own.
+        for answer in answers:
+            for stream_batch in answer.stream_batches:
                 install(engine.streams, unpack_trusted(stream_batch), now)
-            for configured in each.configured:
+            for configured in answer.configured:
                 engine.streams.override(Override(*configured))
-        return engine, gathered
+        return engine
 
     async def read(self, request: Request, header: bytes) -> Any:
-        """The result, or as bytes a holder's whole reply."""
-        stream, matching = getattr(request, "stream", None), None
+        """Carry out a read, whose encoded form is `header`.
+
+        Return its result or, if it was forwarded, the bytes of the replica's reply, which go to the client as they are.
+        """
+        if isinstance(request, messages.Overview):
+            return await self._overview(request)
+        stream = getattr(request, "stream", None)
+        # `alerts` can name one stream, but a partition's replica does not have the alert events.
         if isinstance(stream, str) and not isinstance(request, messages.Alerts):
-            return await self.node.ask(self.home(stream), Read(header))
+            return await self.node.ask(self.partition_of_name(stream), Read(header))
+
         if isinstance(request, messages.Browse):
-            engine = await self._for_browsing(search_pattern(request.search))
-        elif isinstance(request, messages.Overview):
-            engine, gathered = await self.gather(request.pattern, limit=request.limit)
-            matching = sum(each.matching for each in gathered)
+            engine = await self._listing_engine(search_pattern(request.search))
         else:
-            whole = isinstance(request, messages.Backup) and request.copy is None
-            engine, _ = await self.gather(
-                "*" if whole else getattr(request, "pattern", getattr(request, "streams", []))
-            )
+            engine, _ = await self.gather(_streams_needed_by(request))
         if isinstance(request, messages.Alerts | messages.Browse):
             engine.state.alerts = await self.node.alerts()
-        result = OPERATIONS[type(request)].handle(engine, request, self.node.members.now())
-        result = await asyncio.to_thread(result.compute) if type(result) is Later else result
-        return result if matching is None else result | {"total": matching}
+        return await self._handle(engine, request)
 
-    async def _for_browsing(self, pattern: str) -> Engine:
-        held = self._listing
-        if held is None or held[0] != pattern or time.monotonic() > held[1] + held[2].streams.count / 20_000:
-            held = self._listing = pattern, time.monotonic(), (await self.gather(pattern))[0]
-        return held[2]
+    async def _overview(self, request: messages.Overview) -> Any:
+        """Each partition sends only as many streams as may be shown, so the total comes from their own counts."""
+        engine, answers = await self.gather(request.pattern, limit=request.limit)
+        overview = await self._handle(engine, request)
+        return overview | {"total": sum(answer.matching for answer in answers)}
+
+    async def _handle(self, engine: Engine, request: Request) -> Any:
+        """Run the single daemon's handler, and any slow part of it on a worker."""
+        result = OPERATIONS[type(request)].handle(engine, request, self.node.members.now())
+        if type(result) is Later:
+            return await asyncio.to_thread(result.compute)
+        return result
+
+    async def _listing_engine(self, pattern: str) -> Engine:
+        listing = self._listing
+        if listing is None or listing.pattern != pattern or not listing.is_fresh():
+            started = time.monotonic()
+            engine, _ = await self.gather(pattern)
+            listing = _Listing(pattern, started, engine)
+            self._listing = listing
+        return listing.engine

@@ -1,4 +1,8 @@
-"""What goes in a partition's log, and what daemons ask of its holders."""
+"""What a cluster stores in its logs and snapshots, and what its daemons send to each other.
+
+All of it is encoded as MessagePack, and is read by other releases. An array-like struct is encoded without the names of
+its fields, so its tag and the order of its fields must not change. `Snapshot` is encoded with its fields' names.
+"""
 
 import math
 
@@ -8,97 +12,119 @@ from conjugated_client.protocol.messages import Configured, Pattern
 
 from ..monitoring.alerts import Verdict
 from ..streams.rules import Policy
+from .chunks import Unfinished
 
 
 class Body(Struct, array_like=True):
-    pass
+    """The base of records' bodies and of questions. Each is encoded as an array that starts with its tag."""
+
+
+# What is stored
 
 
 class Barrier(Body, tag="barrier"):
-    """Changes nothing. A holder that has applied it has applied all that was acknowledged before."""
+    """Changes nothing. A replica that has applied it has applied all that was acknowledged before it was appended."""
 
 
 class Apply(Body, tag="apply"):
-    """A client's numbered change, cut down to this partition's streams."""
+    """A client's numbered change, cut down to this partition's streams and encoded as a client would send it."""
 
     header: bytes
     arrays: list[bytes]
 
 
 class Absorb(Body, tag="absorb"):
-    """A numbered batch as summaries, which hold only if the streams still take data as their settings say."""
+    """A numbered batch of observations, reduced to a summary of each stream, which replicas merge in.
+
+    The summaries were made under the settings that their sender last saw. If those no longer fit, the record's result
+    is `OUTDATED`, and the sender follows it with the observations themselves.
+    """
 
     producer: str
     sequence: int
     floor: int
     stream_batches: list[bytes]
-    observations: int
-    live: bool
+    observations: int  # How many the summaries stand for.
+    live: bool  # Whether they are recent, and so of interest to alerts, rather than backfill.
 
 
 class Enrol(Body, tag="enrol"):
+    """Registers a producer, so that the partition takes its numbered changes and recognises repeats."""
+
     producer: str
 
 
 class Rules(Body, tag="rules"):
-    """Holders follow the log's rules and not their own files, or they could disagree."""
+    """The rules and limits from now on. Replicas follow these and not their own files, or they could disagree."""
 
     policy: Policy
     most_producers: int
 
 
 class Expire(Body, tag="expire"):
-    pass
+    """Deletes the streams that, at the record's time, have been idle for longer than their `expire_after`."""
 
 
 class FollowClock(Body, tag="follow_clock"):
-    """The cluster's clock has been behind some of the data for this long."""
+    """Says for how long the cluster's clock has been behind some of the data. `streams.clock` acts on that."""
 
     seconds_behind: float
 
 
 class Void(Body, tag="void"):
-    """The record that ends at this position fails wherever it is applied, so every holder refuses it."""
+    """Tells every replica to refuse the record that ends at this position, since none could apply it."""
 
     position: int
     cause: str
 
 
 class Announce(Body, tag="announce"):
-    verdicts: list[Verdict]
+    """Alert transitions that a replica has found. Applying them in the alerts' log makes them numbered events."""
+
+    transitions: list[Verdict]
 
 
 AnyBody = Barrier | Apply | Absorb | Enrol | Rules | Expire | FollowClock | Void | Announce
 
 
 class Record(Struct, array_like=True):
+    """An entry in a log. It carries the time and the memory limit, so that no replica has to consult its own."""
+
     time: float
     body: AnyBody
-    ceiling_bytes: float = math.inf  # How far this record may make the partition's streams grow.
+    ceiling_bytes: float = math.inf  # How large this record may make the partition's streams.
 
 
 class Snapshot(Struct):
+    """A partition's whole state at one position of its log."""
+
     format: int
     rules: Rules | None
-    unfinished: dict[bytes, list[bytes]]
-    pieces: list[bytes]
+    unfinished: Unfinished  # The position may fall between the chunks of a record.
+    pieces: list[bytes]  # The engine's state, as a single daemon stores it.
+
+
+# What a daemon asks a replica, and what it gets back
 
 
 class Read(Body, tag="read"):
-    """A request about one stream, for a holder to answer."""
+    """A client's request about one stream, for the replica to answer."""
 
     header: bytes
 
 
 class Gather(Body, tag="gather"):
+    """Asks for copies of the streams that match a pattern, or of the first `limit` of them."""
+
     pattern: Pattern
     limit: int | None = None
-    producer: str | None = None  # With `sequence`: also say whether this number was applied.
+    # With these two, the answer also says whether that numbered change has been applied.
+    producer: str | None = None
     sequence: int | None = None
 
 
 class Changed(Body, tag="changed"):
-    """For subscribers: the streams with these prefixes that changed after a position in the log."""
+    """Asks for copies of the streams that have these prefixes and changed after a position in the log."""
 
     prefixes: list[bytes]
     after: int
@@ -108,28 +134,37 @@ AnyQuestion = Read | Gather | Changed
 
 
 class Gathered(Struct, array_like=True):
-    position: int
+    """The answer to `Gather` or `Changed`."""
+
+    position: int  # How far the replica had applied the log.
     stream_batches: list[bytes]
-    matching: int
-    configured: list[Configured] = []
-    answered: bool = False
+    matching: int  # How many streams matched, including those beyond the limit.
+    configured: list[Configured] = []  # What `configure` has said about streams that are yet to come.
+    already_applied: bool = False  # Whether the change that `Gather` named has been applied.
 
 
-class Holding(Struct, array_like=True):
+class Ack(Struct, array_like=True):
+    """A replica's answer to the notice of a record."""
+
+    node: str
+    result: bytes | None  # None if the replica cannot confirm that it has applied the record.
+
+
+# What every daemon broadcasts
+
+
+class ReplicaStatus(Struct, array_like=True):
+    """How far one replica has applied its log, and how much it holds."""
+
     position: int
     streams: int
-    ceiling_bytes: float = math.inf  # How far the holder's memory lets the partition's streams grow.
+    ceiling_bytes: float = math.inf  # How large its daemon's memory lets the partition's streams grow.
 
 
 class Heartbeat(Struct, array_like=True):
+    """Says that a daemon is alive, and which partitions it serves."""
+
     node: str
-    held: dict[int, Holding]
+    replicas: dict[int, ReplicaStatus]
     leaving: bool = False
     time: float | None = None  # By the sender's own clock.
-
-
-class Applied(Struct, array_like=True):
-    """A holder's answer to the notice of a record. Without a verdict, it cannot vouch that it has the record."""
-
-    node: str
-    verdict: bytes | None
