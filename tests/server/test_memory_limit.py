@@ -12,6 +12,7 @@ import zmq
 
 from benchmarks.servers import Server
 from conjugated.budget import container_bytes
+from conjugated.storage.journal import read_data_file
 from conjugated_client import OverLimit, Refused
 from tests.harness import conjugated, counts, wait_until
 
@@ -98,7 +99,7 @@ def test_data_beyond_a_lowered_limit_is_kept_and_only_its_growth_refused(daemons
     assert conjugated("backup", daemon.folder / "copy", "--endpoint", daemon.endpoint).returncode == 0
 
 
-def test_a_cluster_refuses_alike_on_every_holder(clusters, rng):
+def test_a_cluster_refuses_alike_on_every_replica_and_can_be_backed_up_when_full(clusters, rng):
     cluster = clusters(LIMIT).start()
     with cluster.client(timeout=100) as client:
         taken = flood(client, rng.normal(size=(20, 256)))
@@ -108,6 +109,9 @@ def test_a_cluster_refuses_alike_on_every_holder(clusters, rng):
                 assert client.query(f"flood.{taken - 20}").count == 1
                 wait_until(lambda client=client: client.status()["streams"] == taken)
         cluster.restart()
+    copy = cluster.nodes[0].folder / "copy"
+    assert conjugated("backup", copy, "--endpoint", cluster.endpoint).returncode == 0
+    assert read_data_file(copy).streams.count == taken
 
 
 @pytest.mark.parametrize(

@@ -295,7 +295,7 @@ def test_those_faults_are_noticed_if_the_state_is_not_read_back(tmp_path, monkey
 
 
 @pytest.mark.parametrize("faults", [1, 1000], ids=["once", "always"])
-def test_a_cluster_applies_a_failing_batch_whole_or_refuses_it_on_every_holder(clusters, tmp_path, faults):
+def test_a_cluster_applies_a_failing_batch_whole_or_refuses_it_on_every_replica(clusters, tmp_path, faults):
     cluster = clusters(command=failing_daemon(tmp_path, faults)).start()
     expected = {"x": 1600 if faults == 1 else 600}
     refusals = []
@@ -311,7 +311,7 @@ def test_a_cluster_applies_a_failing_batch_whole_or_refuses_it_on_every_holder(c
     forgive_internal_errors(cluster)
 
 
-def test_a_holder_that_alone_cannot_apply_a_record_never_serves_without_it(clusters, tmp_path):
+def test_a_replica_that_alone_cannot_apply_a_record_never_serves_without_it(clusters, tmp_path):
     cluster = clusters(partitions=1).start()
     broken = next(node for node in cluster.nodes if str(node.port) in min(cluster.status()["partitions"][0]["lag"]))
     broken.command = failing_daemon(tmp_path, 1000)

@@ -31,6 +31,7 @@ from ..service.housekeeping import idle_streams
 from ..storage.alerts import Alerts
 from ..streams.clock import overdue_tables
 from ..streams.texts import Texts
+from ..streams.windows import idle_windows
 from .bus import TRANSIENT, describe
 from .members import HEARTBEAT_SECONDS
 from .node import Node, ask_subject
@@ -201,5 +202,5 @@ class Maintenance:
 
     async def _expire_idle_streams(self, partition: int, engine: Engine, now: float) -> None:
         idle = idle_streams(engine.streams, now, uptime=now - engine.started)
-        if idle.size:
+        if idle.size or any(idle_windows(engine.streams, now)):
             await self._node.submit(partition, Expire())

@@ -39,6 +39,7 @@ from ..streams.installing import absorb, growth
 from ..streams.packed import pack, unpack_trusted
 from ..streams.store import Dirty
 from ..streams.stream_batches import StreamBatch, extract
+from ..streams.windows import free_idle_windows
 from .chunks import assemble
 from .records import (
     Absorb,
@@ -234,6 +235,7 @@ class PartitionState(Dispatcher):
         # Uptime differs between replicas, so it must play no part here. The record's sender has allowed for its own.
         idle = idle_streams(streams, now, uptime=np.inf)
         streams.assign(idle, 0, now)  # A stream with spec 0 is deleted.
+        free_idle_windows(streams, now)
 
     def _announce(self, announcement: Announce, now: float) -> None:
         """Make events of the transitions that change something. Two replicas may have proposed the same one."""

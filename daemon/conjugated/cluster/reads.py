@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from conjugated_client.protocol import messages
+from conjugated_client.protocol.errors import BadRequest
 from conjugated_client.protocol.messages import Pattern, Request
 
 from ..budget import claim
@@ -31,6 +32,7 @@ from .replies import result_of, wait_for_all
 
 # A gathered stream is in memory three times: packed, unpacked, and installed in the engine.
 _COPIES_IN_MEMORY = 3
+_GATHERED_AT_ONCE = 4
 # The dashboard keeps asking for its list, so a gathered list is reused for one second for each so many streams in it.
 # That bounds the rate at which a dashboard makes the cluster copy streams.
 _LISTED_STREAMS_PER_SECOND = 20_000
@@ -93,16 +95,31 @@ class Reads:
 
         `options` are further fields of the `Gather` question.
         """
-        parts = self.split_pattern(pattern)
-        questions = (self.node.ask(partition, Gather(part, **options)) for partition, part in parts.items())
-        answers: list[Gathered] = [result_of(reply, Gathered) for reply in await wait_for_all(questions)]
+        return await self._gather_from(self.split_pattern(pattern), options)
+
+    async def _gather_from(self, parts: dict[int, Pattern], options: dict[str, Any]) -> tuple[Engine, list[Gathered]]:
+        """A copy's size is known only when it has come, so a few come at a time, and none after one did not fit."""
+        turns = asyncio.Semaphore(_GATHERED_AT_ONCE)
+        failures: list[Exception] = []
+
+        async def ask(partition: int, part: Pattern) -> Gathered:
+            async with turns:
+                if failures:
+                    raise failures[0]
+                try:
+                    answer: Gathered = result_of(await self.node.ask(partition, Gather(part, **options)), Gathered)
+                    claim(_COPIES_IN_MEMORY * sum(map(len, answer.stream_batches)))
+                except Exception as error:
+                    failures.append(error)
+                    raise
+                return answer
+
+        answers = await wait_for_all(ask(partition, part) for partition, part in parts.items())
         return self._engine_with(answers), answers
 
     def _engine_with(self, answers: list[Gathered]) -> Engine:
         now = self.node.members.now()
         engine = Engine(self._temporary_config, State(), now, self.node.budget)
-        packed_bytes = sum(len(stream_batch) for answer in answers for stream_batch in answer.stream_batches)
-        claim(_COPIES_IN_MEMORY * packed_bytes)
         engine.backups = self._backups  # A backup takes many requests, each of which has an engine of its own.
         for answer in answers:
             for stream_batch in answer.stream_batches:
@@ -125,6 +142,10 @@ class Reads:
 
         if isinstance(request, messages.Browse):
             engine = await self._listing_engine(search_pattern(request.search))
+        elif isinstance(request, messages.Backup) and request.partition is not None:
+            if request.partition not in self.node.partitions:
+                raise BadRequest(f"the cluster has no partition {request.partition}")
+            engine, _ = await self._gather_from({request.partition: "*"}, {})
         else:
             engine, _ = await self.gather(_streams_needed_by(request))
         if isinstance(request, messages.Alerts | messages.Browse):
@@ -141,7 +162,10 @@ class Reads:
         """Run the single daemon's handler, and any slow part of it on a worker."""
         result = OPERATIONS[type(request)].handle(engine, request, self.node.members.now())
         if type(result) is Later:
-            return await asyncio.to_thread(result.compute)
+            computed = await asyncio.to_thread(result.compute)
+            if result.afterwards is not None:
+                result.afterwards()
+            return computed
         return result
 
     async def _listing_engine(self, pattern: str) -> Engine:

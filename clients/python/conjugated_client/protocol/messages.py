@@ -357,6 +357,7 @@ class Backup(Request, tag="backup"):
 
     copy: str | None = None
     piece: Counter = 0
+    partition: Counter | None = None  # On a cluster, copies only this one, since all of them may not fit one daemon.
 
 
 class Configured(NamedTuple):
