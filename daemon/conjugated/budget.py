@@ -21,9 +21,13 @@ from typing import TypeVar
 from conjugated_client.protocol.errors import OverLimit, Unavailable
 
 MEGABYTE = 1 << 20
+# The default limit, as a share of what there is.
 MACHINE_SHARE = 0.5  # Other programs run there too.
-CONTAINER_SHARE = 0.8
-_COPIES = 1.5
+CONTAINER_SHARE = 0.8  # The kernel kills a process that passes its container's limit, so there is a margin.
+_COPIES = 1.5  # How many times the streams' size is set aside for copies of them.
+_REQUEST_GROWTH = 6  # About how many times its size a request takes while it is worked through.
+# The files that hold a control group's limits: two in version 2, and one in version 1.
+_CGROUP_LIMIT_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")
 
 Result = TypeVar("Result")
 
@@ -31,20 +35,24 @@ Result = TypeVar("Result")
 def process_bytes() -> tuple[int, int]:
     """This process's address space and its resident memory; zeros on a system that does not tell."""
     with contextlib.suppress(OSError):
-        mapped, resident = Path("/proc/self/statm").read_text().split()[:2]
-        return int(mapped) * resource.getpagesize(), int(resident) * resource.getpagesize()
+        mapped_pages, resident_pages = Path("/proc/self/statm").read_text().split()[:2]
+        page_bytes = resource.getpagesize()
+        return int(mapped_pages) * page_bytes, int(resident_pages) * page_bytes
     return 0, 0
 
 
 def container_bytes(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[int]:
     """The memory limits of this process's control groups and their ancestors, in either version of them."""
+    if not membership.exists():
+        return []
     limits = []
-    for line in membership.read_text().splitlines() if membership.exists() else ():
+    for line in membership.read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         for folder in (Path(group), *Path(group).parents):
-            for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            for name in _CGROUP_LIMIT_FILES:
+                file = root / controllers / folder.relative_to("/") / name
                 with contextlib.suppress(OSError, ValueError):  # Absent, or "max".
-                    limits.append(int((root / controllers / folder.relative_to("/") / name).read_text()))
+                    limits.append(int(file.read_text()))
     return limits
 
 
@@ -54,14 +62,20 @@ def default_megabytes() -> int:
     shares = [MACHINE_SHARE * machine, *(CONTAINER_SHARE * limit for limit in container_bytes())]
     mapped, resident = process_bytes()
     for limited in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
-        if (limit := resource.getrlimit(limited)[0]) != resource.RLIM_INFINITY:
+        limit, _ = resource.getrlimit(limited)
+        if limit != resource.RLIM_INFINITY:
             # These limits also count memory that is reserved and never used, such as threads' stacks.
-            shares.append(resident + max(limit - mapped, 0) / 3)
+            # So only a third of what is left can be counted on.
+            unmapped = max(limit - mapped, 0)
+            shares.append(resident + unmapped / 3)
     return max(int(min(shares)) // MEGABYTE, 1)
 
 
 class Budget:
-    """`base_bytes` is what the process takes without any stream. The default limit is none to speak of."""
+    """The shares of the memory limit, and the total that reads have claimed of theirs.
+
+    `base_bytes` is what the process takes without any stream. The default limit is so large as to be none.
+    """
 
     def __init__(self, megabytes: int = 1 << 30, base_bytes: int = 0) -> None:
         self.megabytes = megabytes
@@ -75,6 +89,7 @@ class Budget:
         self._lock = threading.Lock()  # Workers claim too.
 
     def over_limit(self, what: str, size: float) -> OverLimit:
+        """The error for something that needs `size` bytes, which this limit can never give it."""
         return OverLimit(
             f"{what} needs about {size / MEGABYTE:.0f} MB, which is more than the daemon's limit of "
             f"{self.megabytes} MB leaves for it (limits.megabytes)"
@@ -83,12 +98,16 @@ class Budget:
     def check_request(self, size: int) -> None:
         """Refuses a request that is too large to be worked through, even alone."""
         if size > self._usable // 8:
-            raise self.over_limit("a request of this size", 6 * size)
+            raise self.over_limit("a request of this size", _REQUEST_GROWTH * size)
 
     def take(self, size: int, already: int, held_by_streams: int) -> None:
-        """Adds to the claims of a read that holds some bytes `already`."""
-        set_aside = (1 + _COPIES) * min(held_by_streams, self.stream_bytes) + 2 * self.queue_bytes
-        capacity = self._usable - set_aside
+        """Claims `size` more bytes for a read that holds some `already`.
+
+        Raises `OverLimit` if the read could not fit even alone, and `Unavailable` if it will once others have ended.
+        """
+        for_streams = (1 + _COPIES) * min(held_by_streams, self.stream_bytes)
+        for_queues = 2 * self.queue_bytes  # Of requests, and of replies.
+        capacity = self._usable - (for_streams + for_queues)
         if already + size > capacity:
             raise self.over_limit("this request", already + size)
         with self._lock:
@@ -97,6 +116,7 @@ class Budget:
             self._claimed += size
 
     def give_back(self, size: int) -> None:
+        """Ends a claim of `size` bytes."""
         with self._lock:
             self._claimed -= size
 
@@ -129,15 +149,18 @@ class Reservation:
             self.release()
 
     def add(self, size: int) -> None:
+        """Claims `size` more bytes, or raises as `Budget.take` does."""
         self._budget.take(size, self.size, self._held_by_streams)
         self.size += size
 
     def release(self) -> None:
+        """Gives back all that was claimed. A second call does nothing."""
         if self.size:
             self._budget.give_back(self.size)
             self.size = 0
 
 
+# The reservation of the read under way, so that code deep inside a read can `claim` without being handed one.
 _reservation: contextvars.ContextVar[Reservation | None] = contextvars.ContextVar("reservation", default=None)
 
 

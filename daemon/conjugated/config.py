@@ -1,4 +1,9 @@
-"""The daemon's settings: flags, then CONJUGATED_* variables, then the TOML file."""
+"""The daemon's settings: a flag wins over a CONJUGATED_* variable, which wins over the TOML file.
+
+Each table of the file is a `Section`, whose annotations give the types, ranges and defaults that msgspec checks. A
+setting's variable is named after its place: `streams` in `[limits]` is CONJUGATED_LIMITS_STREAMS. What involves more
+than one setting is checked at the end of `load`.
+"""
 
 import ipaddress
 import tomllib
@@ -21,15 +26,17 @@ Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 30)]
 
 
 class SettingsError(ConjugatedError):
+    """The daemon cannot start with these settings. The message says which one is wrong."""
+
     code = "settings"
 
 
 class Section(msgspec.Struct, forbid_unknown_fields=True):
-    pass
+    """A table of a TOML file. An unknown key is an error, so that a typo does not pass unnoticed."""
 
 
 class Endpoints(Section):
-    """In the order of their default ports."""
+    """Addresses that replace those made from `host` and `port`. They are in the order of their default ports."""
 
     commands: str | None = None
     push: str | None = None
@@ -38,32 +45,42 @@ class Endpoints(Section):
 
 
 ZEROMQ_SOCKETS = ("commands", "push", "updates")
-Token = Annotated[str, msgspec.Meta(pattern=r"^[!-~]{16,}$")]
+Token = Annotated[str, msgspec.Meta(pattern=r"^[!-~]{16,}$")]  # Printable ASCII without spaces, to fit a header.
 
 
 class Http(Section):
+    """The HTTP server. `token` gives every right, and `read_token` only the right to read."""
+
     enabled: bool = True
     token: Token | None = None
     read_token: Token | None = None
 
 
 class Metrics(Section):
+    """Which streams /metrics shows, how many at most, and the level of their credible intervals."""
+
     match: str = "*"
     streams: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 100
     level: Level = 0.95
 
 
 class History(Section):
+    """The memory for the dashboard's charts."""
+
     megabytes: Annotated[int, msgspec.Meta(ge=0, le=1 << 20)] = 16
 
 
 class StatsdRule(Section):
+    """Names the stream of the metrics that match a glob. With `each`, every line of a counter is an observation."""
+
     match: str
     stream: str = "{name}"
     each: bool = False
 
 
 class Statsd(Section):
+    """The StatsD listener, which is off without an endpoint. Counters are totalled over intervals of `seconds`."""
+
     endpoint: Annotated[str, msgspec.Meta(pattern="^udp://")] | None = None
     seconds: Annotated[float, msgspec.Meta(ge=0.5)] = 1.0
     gauge_steps: bool = True
@@ -71,6 +88,8 @@ class Statsd(Section):
 
 
 class Cluster(Section):
+    """The NATS servers that a cluster's daemons share, and how they split the streams. No servers means no cluster."""
+
     servers: list[str] = []
     name: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]+$")] = "conjugated"
     node: str | None = None
@@ -87,11 +106,15 @@ class Cluster(Section):
 
 
 class Security(Section):
+    """The paths of the daemon's CURVE key, and of the file that lists its clients' keys and rights."""
+
     key: str | None = None
     clients: str | None = None
 
 
 class Limits(Section):
+    """The most memory, streams, labels of one stream, and remembered producers."""
+
     megabytes: Count | None = None  # None stands for a share of the machine.
     streams: Count = Policy.most_streams
     labels: Count = Policy.most_labels
@@ -99,6 +122,8 @@ class Limits(Section):
 
 
 class Config(Section):
+    """All settings. Port 0 lets the system choose free ports."""
+
     data: str = msgspec.field(default_factory=lambda: platformdirs.user_data_dir("conjugated"))
     host: str = "127.0.0.1"
     port: Annotated[int, msgspec.Meta(ge=0, le=65532)] = 7410
@@ -120,61 +145,101 @@ class Config(Section):
 
     @property
     def policy(self) -> Policy:
+        """The settings that decide whether and how a new stream is made."""
         return Policy(self.streams, self.auto_create, self.limits.streams, self.limits.labels, bool(self.alerts))
 
     def endpoint(self, socket: str) -> str:
-        host = "127.0.0.1" if self.host == "localhost" else f"[{self.host}]" if ":" in self.host else self.host
-        port = self.port + Endpoints.__struct_fields__.index(socket) if self.port else "*"
-        return getattr(self.endpoints, socket) or f"tcp://{host}:{port}"
+        """Where one of the sockets in `Endpoints` listens."""
+        given: str | None = getattr(self.endpoints, socket)
+        if given:
+            return given
+        host = self.host
+        if host == "localhost":  # ZeroMQ binds to addresses, and not to names.
+            host = "127.0.0.1"
+        elif ":" in host:  # An IPv6 address.
+            host = f"[{host}]"
+        if not self.port:
+            return f"tcp://{host}:*"
+        offset = Endpoints.__struct_fields__.index(socket)
+        return f"tcp://{host}:{self.port + offset}"
 
 
 def is_local(endpoint: str) -> bool:
+    """Whether only this machine can reach an endpoint. A host name or a wildcard does not count as local."""
     scheme, _, address = endpoint.partition("://")
+    if scheme == "ipc":
+        return True
+    host, _, _ = address.rpartition(":")
     try:
-        return scheme == "ipc" or ipaddress.ip_address(address.rpartition(":")[0].strip("[]")).is_loopback
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return False
 
 
 def load(file: Path | None, environment: Mapping[str, str], flags: Mapping[str, Any]) -> Config:
+    """Reads the settings from all three sources, and checks them. Raises `SettingsError` if any is wrong."""
     config = _read(file) if file else Config()
-    sections = {name: getattr(config, name) for name in config.__struct_fields__}
-    sections = {"": config} | {f"{name}_": part for name, part in sections.items() if isinstance(part, Section)}
+    sections: dict[str, Section] = {"": config}  # By the prefix of their flags and variables.
+    for name in config.__struct_fields__:
+        part = getattr(config, name)
+        if isinstance(part, Section):
+            sections[f"{name}_"] = part
     for prefix, section in sections.items():
-        for field in msgspec.structs.fields(section):
-            variable, flag = f"CONJUGATED_{prefix}{field.name}".upper(), flags.get(prefix + field.name)
-            source, value = (variable, environment.get(variable)) if flag is None else (f"--{field.name}", flag)
-            if value not in (None, ""):
-                value = str(value).split(",") if field.type == list[str] else value
-                setattr(section, field.name, _convert(value, field.type, source, strict=False))
-    _check(config)
+        _override(section, prefix, environment, flags)
+    _check_rules(config)
+    _check_endpoints(config)
     return config
 
 
+def _override(section: Section, prefix: str, environment: Mapping[str, str], flags: Mapping[str, Any]) -> None:
+    """Replaces each of a section's settings for which there is a flag or a variable."""
+    for field in msgspec.structs.fields(section):
+        source = f"--{field.name}"
+        value = flags.get(prefix + field.name)
+        if value is None:
+            source = f"CONJUGATED_{prefix}{field.name}".upper()
+            value = environment.get(source)
+        if value in (None, ""):
+            continue
+        if field.type == list[str]:
+            value = str(value).split(",")
+        setattr(section, field.name, _convert(value, field.type, source, strict=False))
+
+
 def _convert(value: Any, shape: Any, source: object, strict: bool = True) -> Any:
+    """Checks a value against a type. Unless `strict`, text may stand for a number or a boolean."""
     try:
         return msgspec.convert(value, shape, strict=strict)
     except msgspec.ValidationError as error:
-        raise SettingsError(f"{source}: {str(error).replace('$.', '')}") from None
+        cause = str(error).replace("$.", "")  # msgspec writes a key's path as $.limits.streams.
+        raise SettingsError(f"{source}: {cause}") from None
 
 
 def read_toml(file: Path, shape: Any) -> Any:
+    """Reads a TOML file as the `Section` type `shape`."""
     try:
-        return _convert(tomllib.loads(file.read_text("utf-8-sig")), shape, file)
+        text = file.read_text("utf-8-sig")  # Some editors start a file with a byte order mark.
+        return _convert(tomllib.loads(text), shape, file)
     except (OSError, ValueError) as error:
         raise SettingsError(f"cannot read {file}: {error}") from None
 
 
 def _read(file: Path) -> Config:
+    """Reads the settings file. The paths in it are taken from its own folder, wherever the daemon is started."""
     config: Config = read_toml(file, Config)
-    of_cluster = [(config.cluster, key) for key in ("credentials", "tls_ca", "tls_certificate", "tls_key")]
-    for section, key in ((config, "data"), (config.security, "key"), (config.security, "clients"), *of_cluster):
-        if path := getattr(section, key):
-            setattr(section, key, str(file.parent / Path(path).expanduser()))
+    path_settings = [
+        (config, ["data"]),
+        (config.security, ["key", "clients"]),
+        (config.cluster, ["credentials", "tls_ca", "tls_certificate", "tls_key"]),
+    ]
+    for section, keys in path_settings:
+        for key in keys:
+            if path := getattr(section, key):
+                setattr(section, key, str(file.parent / Path(path).expanduser()))
     return config
 
 
-def _check(config: Config) -> None:
+def _check_rules(config: Config) -> None:
     for key in ("streams", "alerts", "changes"):
         for position, rule in enumerate(getattr(config, key)):
             try:
@@ -183,6 +248,10 @@ def _check(config: Config) -> None:
                 raise SettingsError(f"{key}[{position}] (match = {rule.match!r}): {error}") from None
     if len({rule.name for rule in config.alerts}) < len(config.alerts):
         raise SettingsError("alerts: each needs a name of its own")
+
+
+def _check_endpoints(config: Config) -> None:
+    """Refuses malformed endpoints, and any that other machines could use without a key, unless that was asked for."""
     if config.statsd.endpoint and not (is_local(config.statsd.endpoint) or config.insecure):
         raise SettingsError(
             "statsd.endpoint can be reached from other machines, and StatsD has no keys: pass --insecure"
@@ -203,6 +272,7 @@ def _check(config: Config) -> None:
 
 
 def _check_rule(rule: Rule | AlertRule | ChangeRule) -> None:
+    """Builds what the rule describes and throws it away, so that a mistake shows at the start."""
     Glob(rule.match)
     if isinstance(rule, AlertRule):
         rule.condition()

@@ -21,7 +21,8 @@ from typing import TypeVar
 STEP_SECONDS = 0.004
 # Copying this much takes a few milliseconds, and from there on another thread is worth its hand-over.
 LARGE_BYTES = 4 << 20
-_REST_SECONDS = 20e-6
+_REST_SECONDS = 20e-6  # Long enough for a waiting thread to take the interpreter's lock.
+_LONGEST_WAIT_SECONDS = 0.1  # Of one interlude during `aside`. The helper ends the wait as soon as it is done.
 
 Result = TypeVar("Result")
 
@@ -38,7 +39,10 @@ _this_thread = _ThisThread()
 
 
 class Pacer:
-    """`serve` answers the reads that arrive within some seconds, and `wake` cuts that wait short from any thread."""
+    """Runs the interludes of the thread that owns the state.
+
+    `serve` answers the reads that arrive within some seconds, and `wake` cuts that wait short from any thread.
+    """
 
     def __init__(self, serve: Callable[[float], None], wake: Callable[[], None]) -> None:
         self._serve = serve
@@ -62,17 +66,20 @@ class Pacer:
         self._last_served = time.monotonic()
 
     def pause(self) -> None:
+        """Runs an interlude if one is due. Interludes do not nest."""
         if not self._in_interlude and time.monotonic() > self._last_served + STEP_SECONDS:
             self._interlude(0)
 
     def aside(self, work: Callable[[], Result]) -> Result:
+        """Runs `work` on the helper's thread, and interludes on this one until it is done."""
         if self._in_interlude:
             raise TooLongForInterlude
+        # The context carries the read's memory reservation over to the helper.
         future = self._helper.submit(contextvars.copy_context().run, work)
         future.add_done_callback(lambda _: self._wake())
         try:
             while not future.done():
-                self._interlude(0.1)
+                self._interlude(_LONGEST_WAIT_SECONDS)
         finally:
             future.exception()  # Waits, since nothing may change the state while the helper reads it.
         return future.result()
@@ -93,7 +100,10 @@ def pause() -> None:
 
 
 def paced(items: Iterable[Result], every: int = 1024) -> Iterator[Result]:
-    """The items, with a pause after every so many."""
+    """The items, with a pause after every so many.
+
+    They are handed on in lists, which `chain` unpacks in C, so that no Python code runs for each item.
+    """
     remaining = iter(items)
 
     def steps() -> Iterator[list[Result]]:

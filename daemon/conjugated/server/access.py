@@ -1,4 +1,9 @@
-"""Who may do what: CURVE keys with rights, from a file that can change while the daemon runs."""
+"""Who may do what: CURVE keys with rights, from a file that can change while the daemon runs.
+
+A key is checked twice. When a client connects, ZeroMQ asks this module whether to let it in, by the ZeroMQ
+Authentication Protocol (ZAP). The answer names the key as the connection's user id, which ZeroMQ then attaches to
+every message, so that each request is checked against the rights of that moment.
+"""
 
 import logging
 import stat
@@ -19,19 +24,28 @@ from .sockets import Socket
 
 # What a key needs even to connect to each socket.
 _NEEDED = {b"commands": Right.READ, b"push": Right.WRITE, b"updates": Right.READ}
+# ZAP fixes this address and these status codes.
+_ZAP_ENDPOINT = "inproc://zeromq.zap.01"
+_ADMITTED = b"200"
+_REJECTED = b"400"
 
 
 class ClientEntry(Section):
+    """One client's public key and its right. The name is only for whoever reads the file."""
+
     key: str
     right: Literal["read", "write", "admin"]
     name: str = ""
 
 
 class ClientsFile(Section):
+    """The file that `security.clients` names."""
+
     clients: list[ClientEntry] = []  # noqa: RUF012 (msgspec copies it)
 
 
 def read_rights(path: Path) -> dict[str, Right]:
+    """The right of each key in a clients file. Raises `SettingsError` if the file is wrong or unsafe."""
     entries = read_toml(path, ClientsFile).clients
     if path.stat().st_mode & stat.S_IWOTH:
         raise SettingsError(f"anyone may edit {path}, and so grant any right: run chmod 600 on it")
@@ -45,27 +59,34 @@ def read_rights(path: Path) -> dict[str, Right]:
 
 
 class Access:
+    """The daemon's keys and its clients' rights. Without keys, everyone has every right."""
+
     def __init__(self, context: zmq.Context[Socket], security: Security) -> None:
         self.keys = None
-        self.sockets: list[Socket] = []
+        self.sockets: list[Socket] = []  # For the loop to watch: the ZAP handler, if there are keys.
         self._rejections = Tally("key_rejected")
         if security.key and security.clients:
             self.keys = read_key_pair(security.key)
-            if Path(security.key).stat().st_mode & 0o077:
+            if Path(security.key).stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
                 raise SettingsError(f"others can read the secret key {security.key}: run chmod 600 on it")
             self._path = Path(security.clients)
             self._version = self._file_version()
             self._rights = read_rights(self._path)
             # Bound before any listener: without a handler here, CURVE lets every key in.
-            self.sockets.append(context.socket(zmq.REP))
-            self.sockets[0].linger = 0
-            self.sockets[0].bind("inproc://zeromq.zap.01")
+            handler = context.socket(zmq.REP)
+            self.sockets.append(handler)
+            handler.linger = 0
+            handler.bind(_ZAP_ENDPOINT)
 
     def right_of(self, frame: zmq.Frame) -> Right:
-        """Looked up for every message, since a connection outlives the revocation of its key."""
-        return self._rights.get(str(frame.get("User-Id")), Right.NONE) if self.keys else Right.ADMIN
+        """The right of a frame's sender. It is looked up each time, since a connection outlives a revocation."""
+        if not self.keys:
+            return Right.ADMIN
+        key = str(frame.get("User-Id"))
+        return self._rights.get(key, Right.NONE)
 
     def answer_handshakes(self) -> None:
+        """Admits or rejects each client that is waiting to connect."""
         handler = self.sockets[0]
         while handler.poll(0):
             version, request, socket_name, address, _, mechanism, *credentials = handler.recv_multipart()
@@ -75,9 +96,12 @@ class Access:
                 self._rejections.add(
                     1, time.time(), key=key.decode(), address=address.decode(), socket=socket_name.decode()
                 )
-            handler.send_multipart([version, request, b"200" if admitted else b"400", b"", key, b""])
+            status = _ADMITTED if admitted else _REJECTED
+            # After the status come its text, the user id, and metadata.
+            handler.send_multipart([version, request, status, b"", key, b""])
 
     def _file_version(self) -> tuple[int, ...] | None:
+        """Something that differs whenever the clients file has been edited or replaced."""
         try:
             found = self._path.stat()
         except OSError:
@@ -86,9 +110,13 @@ class Access:
 
     def reload(self) -> bool:
         """Reads the file again if it changed. Gives whether any key was revoked."""
-        if not self.keys or (version := self._file_version()) == self._version:
+        if not self.keys:
             return False
-        self._version, before = version, self._rights
+        version = self._file_version()
+        if version == self._version:
+            return False
+        self._version = version
+        before = self._rights
         try:
             self._rights = read_rights(self._path)
         except (SettingsError, OSError) as error:
@@ -96,4 +124,5 @@ class Access:
             log(logging.ERROR, "clients_not_reloaded", cause=str(error), effect="the earlier rights still hold")
         else:
             log(logging.INFO, "clients_reloaded", keys=len(self._rights))
-        return not before.keys() <= self._rights.keys()
+        revoked = before.keys() - self._rights.keys()
+        return bool(revoked)

@@ -1,4 +1,9 @@
-"""The running daemon: one thread that owns the state, and serves its sockets in turn."""
+"""The running daemon: one thread that owns the state, and serves its sockets in turn.
+
+A *turn* waits until a source is ready or something is due, and then serves each source for a bounded time. Twice a
+second there is housekeeping between two turns. In the middle of long work the `Pacer` runs an *interlude*, which is a
+turn that answers only quick reads. After `stop`, the daemon takes in what has already arrived, and stores everything.
+"""
 
 import contextlib
 import ctypes
@@ -29,10 +34,15 @@ from .sockets import Socket, bind_plain, claim, drop_peers, listen
 from .statsd import StatsdListener
 
 HOUSEKEEPING_SECONDS = 0.5
-DRAIN_SECONDS = 5.0
+DRAIN_SECONDS = 5.0  # How long a daemon that is stopping goes on taking in what has arrived.
 # What the HTTP server, the threads, SQLite and the dashboard's history add after the memory is first measured.
 STARTED_LATER_BYTES = 48 * MEGABYTE
-TRIM_AFTER_BYTES = 64 * MEGABYTE
+TRIM_AFTER_BYTES = 64 * MEGABYTE  # Growth that makes it worth handing free memory back, even without any change.
+# The loop looks at its sockets at least once for each housekeeping, so a gap this long means that it was stalled.
+_STALL_SECONDS = 2 * HOUSEKEEPING_SECONDS
+_CATCH_UP_SECONDS = 2.0  # What piled up during a stall has been read within this time.
+_QUIET_MILLISECONDS = 20  # While stopping, the push socket counts as empty after this much silence.
+_LAST_REPLIES_MILLISECONDS = 500  # How long the last replies get to leave.
 
 _POLLIN = int(zmq.POLLIN)
 
@@ -46,8 +56,14 @@ class Daemon:
         self._owns_process = owns_process
         self._stopping = False
         self._statsd: StatsdListener | None = None
-        self._work_seen = self._work_at_trim = self._least_resident = 0
-        self._last_look = self._stall_began = self._stall_ended = -math.inf
+        # For handing back memory. Work is counted in commits and observations.
+        self._work_seen = 0  # At the last housekeeping.
+        self._work_at_trim = 0
+        self._least_resident = 0  # Since the last trim.
+        # For noticing a stall, on the monotonic clock.
+        self._last_look = -math.inf
+        self._stall_began = -math.inf
+        self._stall_ended = -math.inf
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -59,17 +75,21 @@ class Daemon:
             self._open_zeromq(stack)
             stack.enter_context(self._backend.started(self._publisher.subscribed))
             self._open_others(stack)
-            self._resources = stack.pop_all()
+            self._resources = stack.pop_all()  # Had any step failed, the stack would have undone the earlier ones.
         return self
 
     def _budget(self) -> Budget:
-        base = STARTED_LATER_BYTES + process_bytes()[1] if self._owns_process else 0
+        base = 0
+        if self._owns_process:
+            _, resident = process_bytes()
+            base = STARTED_LATER_BYTES + resident
         budget = Budget(self._config.limits.megabytes or default_megabytes(), base)
         if budget.is_too_small:
             log(logging.WARNING, "memory_limit_too_low", megabytes=budget.megabytes, idle_megabytes=base // MEGABYTE)
         return budget
 
     def _open_zeromq(self, stack: contextlib.ExitStack) -> None:
+        """Binds the three ZeroMQ sockets, and makes what serves them."""
         wanted = {name: self._config.endpoint(name) for name in ZEROMQ_SOCKETS}
         for endpoint in wanted.values():
             stack.enter_context(claim(endpoint))
@@ -78,19 +98,22 @@ class Daemon:
         self._access = Access(context, self._config.security)
         sockets = {name: listen(context, name, endpoint, self._access.keys) for name, endpoint in wanted.items()}
         self.endpoints = {name: socket.getsockopt_string(zmq.LAST_ENDPOINT) for name, socket in sockets.items()}
-        self._commands, self._pushes, self._updates = sockets.values()
+        self._commands = sockets["commands"]
+        self._pushes = sockets["push"]
+        self._updates = sockets["updates"]
         self._intake = Intake(self._commands, self._pushes, self._access, self._backend, self._mailbox, self._pacer)
         stack.callback(self._intake.close)
         self._publisher = Publisher(self._updates, self._service.engine)
 
     def _open_others(self, stack: contextlib.ExitStack) -> None:
+        """Starts the StatsD and HTTP listeners, where the settings ask for them."""
         config = self._config
         if config.statsd.endpoint:
             listener, address = stack.enter_context(bind_plain("statsd", config.statsd.endpoint, SOCK_DGRAM))
             self._statsd = StatsdListener(listener, config.statsd, self._service, self._backend.now())
             self.endpoints["statsd"] = f"udp://{address}"
         if config.http.enabled:
-            from .http.listener import serve_http
+            from .http.listener import serve_http  # uvicorn is imported only where it is used.
 
             self.endpoints["http"] = stack.enter_context(serve_http(config, self._submit))
 
@@ -98,14 +121,15 @@ class Daemon:
         self._resources.close()
 
     def stop(self) -> None:
-        """Safe in a signal handler, and on any thread."""
+        """Asks `run` to store everything and return. Safe in a signal handler, and on any thread."""
         self._stopping = True
         self._mailbox.waker.wake()
 
     def run(self) -> None:
+        """Serves on the calling thread until `stop`. Raises `StorageError` if the state cannot be kept."""
         streams = self._service.engine.streams.count
         log(logging.INFO, "started", streams=streams, data=self._config.data, **self.endpoints)
-        # Formulas compute undefined figures too, and then mask them.
+        # Formulas compute undefined estimates too, and then mask them.
         with np.errstate(all="ignore"), self._pacer.installed():
             try:
                 self._serve()
@@ -123,10 +147,15 @@ class Daemon:
                 self._keep_house()
 
     def _turn(self, until: float) -> None:
-        intake, statsd = self._intake, self._statsd
+        """Waits for something to do, at most `until` a time on the monotonic clock, and serves each source once."""
+        intake = self._intake
+        statsd = self._statsd
         others: list[Any] = [self._updates]
         if self._service.takes_pushes:
-            others += [self._pushes, statsd.socket.fileno()] if statsd else [self._pushes]
+            others += [self._pushes]
+            if statsd:
+                others += [statsd.socket.fileno()]
+        # While requests are queued, it only looks at the sockets, and does not wait.
         until = 0 if intake.backlog else min(until, self._backend.commit_due, self._publisher.due)
         ready = self._wait(until - time.monotonic(), others)
         self._pacer.restart()
@@ -150,7 +179,7 @@ class Daemon:
             self._intake.serve_in_interlude()
 
     def _wait(self, seconds: float, others: list[Any]) -> dict[Any, int]:
-        """Gives the sources that have something to read."""
+        """Waits for the usual sources and for `others`, and gives those that have something to read."""
         watched: list[Any] = [
             self._mailbox.waker.fileno(),
             self._commands,
@@ -158,13 +187,17 @@ class Daemon:
             *self._access.sockets,
             *others,
         ]
-        ready = zmq.zmq_poll([(source, _POLLIN) for source in watched], max(math.ceil(seconds * 1000), 0))
+        milliseconds = max(math.ceil(seconds * 1000), 0)  # Rounded up, or the loop would spin just before a deadline.
+        ready = zmq.zmq_poll([(source, _POLLIN) for source in watched], milliseconds)
+
+        # If the process was paused, batches have waited unread, and the service must allow for that in their times.
         now = time.monotonic()
-        if now - self._last_look > 2 * HOUSEKEEPING_SECONDS and self._last_look > 0:  # The process was paused.
-            self._stall_began, self._stall_ended = self._last_look, now
+        if now - self._last_look > _STALL_SECONDS and self._last_look > 0:
+            self._stall_began = self._last_look
+            self._stall_ended = now
         self._last_look = now
-        # What piled up meanwhile is read within a second or so.
-        self._service.unread_seconds = now - self._stall_began if now < self._stall_ended + 2 else 0.0
+        is_catching_up = now < self._stall_ended + _CATCH_UP_SECONDS
+        self._service.unread_seconds = now - self._stall_began if is_catching_up else 0.0
         return dict(ready)
 
     def _read_mail_and_connections(self, ready: dict[Any, int]) -> None:
@@ -176,7 +209,7 @@ class Daemon:
             self._intake.note_departures()
 
     def _publish(self, has_subscriptions: bool) -> None:
-        """A stream whose estimate fails must not take the daemon down each time that it changes."""
+        """Serves subscribers. Faults are only logged, or a stream whose estimate fails would stop the daemon."""
         now = self._backend.now()
         try:
             if has_subscriptions:
@@ -186,32 +219,38 @@ class Daemon:
             self._service.engine.counters.internal_errors.add(1, now, exc_info=error)
 
     def _submit(self, header: bytes, right: Right, respond: Respond) -> None:
-        """A request from the HTTP server's thread."""
+        """Takes a request from the HTTP server's thread. In the backlog, all HTTP callers count as one peer."""
         self._mailbox.post(lambda: self._intake.submit("http", header, [], right, respond))
 
     def _keep_house(self) -> None:
         self._intake.replier.tidy()
-        counters = self._service.engine.counters
-        work = counters.commits + counters.observations
-        resident = process_bytes()[1]
-        self._least_resident = min(self._least_resident, resident)
-        has_worked = work != self._work_at_trim or resident > self._least_resident + TRIM_AFTER_BYTES
-        if work == self._work_seen and has_worked:  # It has just fallen quiet, or large reads have been answered.
-            self._work_at_trim = work
-            self._least_resident = resident
-            self._mailbox.workers.submit(_release_free_memory)
-        self._work_seen = work
+        self._trim_memory_if_quiet()
         if self._access.reload():  # Subscribers send nothing whose key could be checked, so all must connect anew.
             drop_peers(self._updates, self.endpoints["updates"])
         self._backend.keep_house(self._backend.now())
         if self._statsd and self._service.takes_pushes:
             self._statsd.close_interval(self._backend.now())
 
+    def _trim_memory_if_quiet(self) -> None:
+        """Hands free memory back to the system once changes have stopped, or after large reads."""
+        counters = self._service.engine.counters
+        work = counters.commits + counters.observations
+        _, resident = process_bytes()
+        self._least_resident = min(self._least_resident, resident)
+        is_quiet = work == self._work_seen
+        has_worked = work != self._work_at_trim
+        has_grown = resident > self._least_resident + TRIM_AFTER_BYTES
+        if is_quiet and (has_worked or has_grown):
+            self._work_at_trim = work
+            self._least_resident = resident
+            self._mailbox.workers.submit(_release_free_memory)
+        self._work_seen = work
+
     def _drain(self) -> None:
         """Pushes cannot be resent, so those that have arrived are taken in. Then everything is stored."""
         deadline = time.monotonic() + DRAIN_SECONDS
         if not self._service.engine.storage_failure:
-            while time.monotonic() < deadline and self._pushes.poll(20):
+            while time.monotonic() < deadline and self._pushes.poll(_QUIET_MILLISECONDS):
                 self._intake.serve_pushes()
             if self._statsd:
                 self._statsd.serve(self._backend.now())
@@ -220,17 +259,22 @@ class Daemon:
                 self._intake.work()
         self._backend.finish(self._wait_for_mail)
         self._intake.close()
-        self._commands.close(linger=500)
+        self._commands.close(linger=_LAST_REPLIES_MILLISECONDS)
 
     def _wait_for_mail(self) -> None:
+        """Waits briefly for other threads to report, without serving any socket."""
         zmq.zmq_poll([(self._mailbox.waker.fileno(), _POLLIN)], 100)
         self._mailbox.read()
 
     def _about(self) -> dict[str, Any]:
+        """What `status` says about the process."""
         return {"pid": os.getpid(), "disk_bytes": self._backend.disk_bytes, "endpoints": self.endpoints}
 
 
 def _release_free_memory() -> None:
-    """glibc keeps what batches and snapshots freed, which under load is what makes the next ones fast."""
+    """Has glibc give freed memory back to the system. With another C library, it does nothing.
+
+    glibc keeps what batches and snapshots freed, which under load is what makes the next ones fast.
+    """
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

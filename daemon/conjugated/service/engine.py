@@ -1,4 +1,8 @@
-"""What operations work on, and the table that lists them."""
+"""What operations work on, and the table that lists them.
+
+An operation is a function `handler(engine, request, now)` under the decorator `operation`, which enters it in
+`OPERATIONS`. The decoder, the HTTP routes, the OpenAPI description and docs/operations.md are all made from that table.
+"""
 
 import logging
 import math
@@ -11,7 +15,7 @@ from conjugated_client.protocol.encoding import Receipt
 from conjugated_client.protocol.messages import Request
 from conjugated_client.protocol.updates import Alert
 
-from ..budget import Budget, Reservation
+from ..budget import MEGABYTE, Budget, Reservation
 from ..config import Config
 from ..logs import Tally
 from ..monitoring.monitor import Monitor
@@ -22,7 +26,7 @@ from ..streams.texts import Texts
 
 
 class Right(IntEnum):
-    """Each includes those below it."""
+    """What a sender may do. Each right includes the lower ones."""
 
     NONE = 0
     READ = 1
@@ -32,7 +36,7 @@ class Right(IntEnum):
 
 @dataclass
 class Counters:
-    """Since the daemon started."""
+    """What has happened since the daemon started. `status` reports each field under its name."""
 
     observations: int = 0
     refused: int = 0
@@ -50,7 +54,7 @@ class Counters:
 
     @property
     def applied(self) -> tuple[int, int, int]:
-        """Those that go back with the state."""
+        """The counts of applied data, which are rolled back whenever the state is."""
         return self.observations, self.refused, self.late.total
 
     @applied.setter
@@ -58,7 +62,7 @@ class Counters:
         self.observations, self.refused, self.late.total = counts
 
     def count(self, receipt: Receipt, now: float, example: Callable[[], dict[str, Any]] = dict) -> None:
-        """`example` describes an observation that came too late, for the log."""
+        """Adds a batch's outcome. `example` describes an observation that came too late, for the log."""
         if receipt.late:
             self.late.add(receipt.late, now, **example())
         self.observations += receipt.accepted
@@ -70,18 +74,20 @@ class Listing(NamedTuple):
 
     names: Texts
     ranked: int
-    version: int
-    time: float
+    version: int  # Of the set of streams, when they were sorted.
+    time: float  # When they were sorted.
 
     @property
     def size(self) -> int:
-        """Its bytes."""
+        """The bytes that it takes."""
         return self.names.content.nbytes + self.names.starts.nbytes
 
 
 class BackupCopy(NamedTuple):
+    """A snapshot that a client is fetching piece by piece, with the memory that it holds meanwhile."""
+
     pieces: list[bytes]
-    fetched: float  # When a piece last was.
+    fetched: float  # When a piece was last fetched.
     reservation: Reservation
 
 
@@ -89,24 +95,31 @@ Backups = dict[str, BackupCopy]
 
 
 class Engine:
-    """One thread owns it, and time reaches it as an argument."""
+    """The stored state, with the settings, counters and caches that belong to it.
+
+    One thread owns it, so it needs no locks. Time reaches it as an argument, so a simulation or a replay can drive it.
+    """
 
     def __init__(self, config: Config, state: State, now: float, budget: Budget | None = None) -> None:
-        self.config, self.policy, self.state = config, config.policy, state
+        self.config = config
+        self.policy = config.policy
+        self.state = state
         self.budget = budget or Budget()
         self.clock = ClockWatch(now)
         self.started = now
-        self.expired_at = -math.inf
+        self.expired_at = -math.inf  # When idle streams were last looked for.
         self.counters = Counters()
-        self.storage_failure: str | None = None
+        self.storage_failure: str | None = None  # The cause, for as long as commits fail.
         self.about: Callable[[], dict[str, Any]] = dict  # What the process around it adds to `status`.
         self.backups: Backups = {}
         self.announcements: list[Alert] = []  # Stored, and not yet published.
-        self.listings: dict[tuple[str, str], Listing] = {}
-        self.monitor = Monitor(state, config.alerts, config.changes, config.history.megabytes << 20, now)
+        self.listings: dict[tuple[str, str], Listing] = {}  # By search and sort order, oldest first.
+        history_bytes = config.history.megabytes * MEGABYTE
+        self.monitor = Monitor(state, config.alerts, config.changes, history_bytes, now)
 
     @property
     def streams(self) -> Streams:
+        """The current streams. A recovery or a compaction replaces this object."""
         return self.state.streams
 
 
@@ -124,15 +137,18 @@ class Lane(Enum):
     """Which workers compute a read's `Later`."""
 
     ESTIMATES = "estimates"  # Of one stream or a few.
-    BULK = "bulk"
-    METRICS = "metrics"
+    BULK = "bulk"  # Over many streams, or otherwise long.
+    METRICS = "metrics"  # For /metrics, which must be answered however busy the other lanes are.
 
     @property
     def workers(self) -> int:
+        """How many of the lane's reads are computed at once."""
         return {Lane.ESTIMATES: 2, Lane.BULK: 3, Lane.METRICS: 1}[self]
 
 
 class Operation(NamedTuple):
+    """A row of the table: a handler, and what the decorator `operation` said about it."""
+
     handle: Callable[[Engine, Any, float], Any]
     right: Right
     slow: bool

@@ -3,6 +3,17 @@
 A change that fails midway may have left anything in the state. Nothing is undone piece by piece: the state is
 read back from the journal, as after a crash. The other changes since the last commit go with it. None of them was
 acknowledged, so their senders are told to send them again, and pushes, which cannot be resent, are applied again.
+
+A change passes through these layers, from the outside in:
+
+    _apply_watched     refuses a request that has killed the process several times
+    _apply_or_refuse   stores a refusal for a change that fails twice
+    _try_twice         gives a fault the chance to pass
+    _atomically        reads the state back if the change failed after an edit
+    apply_once         answers a repeat with the first reply
+
+Its reply then waits in `_held`. `begin_commit` moves it to `_committing`, and `commit_succeeded` sends it. The caller
+writes the commit between those two calls, while new changes gather for the next one.
 """
 
 import logging
@@ -27,12 +38,13 @@ from .housekeeping import keep_house
 from .operations.observing import observe_many
 from .reading import Reader
 
-MOST_HELD_REPLIES = 10_000
-RETRY_SNAPSHOT_SECONDS = 60.0
+MOST_HELD_REPLIES = 10_000  # Bounds what piles up behind a slow disk.
+RETRY_SNAPSHOT_SECONDS = 60.0  # After a commit could not be prepared, no snapshot is tried for this long.
+_PUSH_GROWTH = 20  # A decoded push takes up to this many times its bytes.
 _SEND_AGAIN = Unavailable("the daemon went back to its last commit after a fault, so this change was not applied")
 
 Result = TypeVar("Result")
-Held = tuple[Respond, int | None, bytes]  # A reply, with its request's id.
+Held = tuple[Respond, int | None, bytes]  # Where a reply goes, its request's id, and the reply.
 
 
 class StateLost(BaseException):
@@ -40,85 +52,96 @@ class StateLost(BaseException):
 
 
 class LocalService(Service):
+    """Applies changes to one engine, and groups them into commits that its caller writes."""
+
     def __init__(
         self, engine: Engine, run_slowly: RunSlowly, read_back: Callable[[], Pieces], suspects: Suspects | None = None
     ) -> None:
         """`read_back` gives the journal, up to and including the commit that is being written."""
         super().__init__(engine)
         self.commit: Commit | None = None  # Being written, or failed and to be written again.
-        self._run_slowly, self._read_back, self._suspects = run_slowly, read_back, suspects
+        self._run_slowly = run_slowly
+        self._read_back = read_back
+        self._suspects = suspects
         self._reader = Reader(self, run_slowly)
         self._held: list[Held] = []  # Replies that wait for the next commit.
-        self._committing: list[Held] = []
+        self._committing: list[Held] = []  # Replies that wait for `self.commit`.
         self._pushes: list[tuple[ObserveMany, float]] = []  # Since the last commit, with their times.
-        self._push_bytes = 0
+        self._push_bytes = 0  # What those took on the wire. It means nothing while there are none.
         self._counted = engine.counters.applied  # As of the last commit.
         engine.streams.ceiling_bytes = engine.budget.stream_bytes
 
     @property
     def owes_replies(self) -> bool:
+        """Whether any reply waits for a commit that has not begun."""
         return bool(self._held)
 
     @property
     def has_unstored(self) -> bool:
+        """Whether a commit is under way, or another is needed."""
         return self.commit is not None or self.owes_replies or bool(self._pushes) or self.engine.state.has_changes
 
     @property
     def takes_pushes(self) -> bool:
-        """Pushes are kept until the next commit, at up to twenty times their bytes, so a slow disk stops them."""
-        is_full = self._pushes and 20 * self._push_bytes > self.engine.budget.queue_bytes
+        """Pushes are kept in memory until the next commit, so a disk that is slow or has failed stops them."""
+        is_full = self._pushes and _PUSH_GROWTH * self._push_bytes > self.engine.budget.queue_bytes
         return not (self.engine.storage_failure or is_full)
 
     def push(self, messages: list[bytes], now: float) -> None:
-        self._push_bytes = sum(map(len, messages)) + (self._push_bytes if self._pushes else 0)
+        if not self._pushes:
+            self._push_bytes = 0
+        self._push_bytes += sum(map(len, messages))
         super().push(messages, now)
 
     def may_exist(self, stream: str) -> bool:
         return self.engine.streams.exists(stream)
 
     def dispatch(self, job: Job, now: float) -> bytes | None:
+        """Answers a read. A change is applied, and its reply is held until the next commit is stored."""
         if not isinstance(job.request, Change):
             return self._reader.answer(job, now)
         if self.engine.storage_failure:
             raise Unavailable(f"nothing can be stored: {self.engine.storage_failure}")
         if len(self._held) >= MOST_HELD_REPLIES:
             raise Unavailable(f"{MOST_HELD_REPLIES} requests already wait for the disk")
-        reply = self._watched(job, job.request, now)
+        reply = self._apply_watched(job, job.request, now)
         self._held.append((job.respond, job.request.id, reply))
         return None
 
-    def _watched(self, job: Job, request: Change, now: float) -> bytes:
-        """Applies a change, noting on disk that it is under way."""
+    def _apply_watched(self, job: Job, request: Change, now: float) -> bytes:
+        """Applies a change, noting on disk that it is under way, so that the next start knows what killed this one."""
         if self._suspects is None:
-            return self._change(request, now)
+            return self._apply_or_refuse(request, now)
         identity = _identity(job, request)
         if self._suspects.is_deadly(identity):
             cause = f"the daemon died {DEATHS_BEFORE_REFUSAL} times while it was applying this request"
             self.engine.counters.internal_errors.add(1, now, cause=cause, op=request.__struct_config__.tag)
-            return self._whole(lambda: refuse_for_good(self.engine, request, cause, now), now)
+            return self._atomically(lambda: refuse_for_good(self.engine, request, cause, now), now)
         self._suspects.begin(identity)
         try:
-            return self._change(request, now)
+            return self._apply_or_refuse(request, now)
         finally:
             self._suspects.end()
 
-    def _change(self, request: Change, now: float) -> bytes:
+    def _apply_or_refuse(self, request: Change, now: float) -> bytes:
+        """Applies a change. If it fails twice, stores a refusal, so that its producer stops sending it."""
         try:
-            return self._twice(lambda: apply_once(self.engine, request, now), now)
+            return self._try_twice(lambda: apply_once(self.engine, request, now), now)
         except ConjugatedError:
             raise
         except Exception as error:
             cause = cause_of(error)
-        return self._whole(lambda: refuse_for_good(self.engine, request, cause, now), now)
+        return self._atomically(lambda: refuse_for_good(self.engine, request, cause, now), now)
 
     def take_unacknowledged(self, batch: ObserveMany, now: float) -> None:
         self._take_pushes(batch, now, is_new=True)
 
     def _take_pushes(self, batch: ObserveMany, now: float, is_new: bool) -> None:
+        """Applies pushes, and keeps them for a recovery. Refusals are counted only the first time, when `is_new`."""
         if not batch.stream:
             return
         try:
-            receipt = self._twice(lambda: observe_many(self.engine, batch, now), now)
+            receipt = self._try_twice(lambda: observe_many(self.engine, batch, now), now)
         except Exception as error:
             self._count_losses(batch, error, now)
             return
@@ -128,43 +151,47 @@ class LocalService(Service):
             self._count_losses(batch, receipt, now)
 
     def keep_house(self, now: float) -> None:
-        """A fault in it is logged, and it is tried again at the next call."""
+        """Does one round of upkeep. A fault in it is logged, and the next round tries again."""
         try:
-            self._whole(lambda: keep_house(self.engine, now, self._run_slowly), now)
+            self._atomically(lambda: keep_house(self.engine, now, self._run_slowly), now)
         except Exception:
             return
 
     # Whole or not at all
 
-    def _twice(self, change: Callable[[], Result], now: float) -> Result:
+    def _try_twice(self, change: Callable[[], Result], now: float) -> Result:
         """A fault may pass, as a lack of memory often does, so the change gets a second try."""
         try:
-            return self._whole(change, now)
+            return self._atomically(change, now)
         except ConjugatedError:
             raise
         except Exception:
             pass  # Leaving this block frees whatever the first try held.
-        return self._whole(change, now)
+        return self._atomically(change, now)
 
-    def _whole(self, change: Callable[[], Result], now: float) -> Result:
-        """If `change` raises, the state holds nothing of it."""
+    def _atomically(self, change: Callable[[], Result], now: float) -> Result:
+        """Calls `change`. If it raises, the state holds nothing of it."""
         engine = self.engine
         engine.clock.note(engine.streams, now)
-        edits = engine.state.edits
+        edits_before = engine.state.edits
         try:
             return change()
         except Exception as error:
             if not isinstance(error, ConjugatedError):
                 engine.counters.internal_errors.add(1, now, exc_info=error)
-            if engine.state.edits != edits:
+            if engine.state.edits != edits_before:
+                # The traceback's frames keep the damaged state alive, and there may be no room for two.
                 traceback.clear_frames(error.__traceback__)
                 self._recover()
             raise
 
     def _recover(self) -> None:
+        """Goes back to the last commit, tells the senders of later changes to resend, and applies later pushes."""
         engine = self.engine
-        held, self._held = self._held, []
-        pushes, self._pushes = self._pushes, []
+        held = self._held
+        pushes = self._pushes
+        self._held = []
+        self._pushes = []
         try:
             with uninterrupted():
                 engine.streams.free_tables()
@@ -184,7 +211,10 @@ class LocalService(Service):
     # Commits
 
     def begin_commit(self, now: float) -> Commit | None:
-        """All that changed, to be written and then reported. None while one is under way, or if nothing did."""
+        """Gathers all that has changed. Gives None while a commit is under way, or if there is nothing to write.
+
+        The caller writes the commit, and then calls `commit_succeeded` or `commit_failed`.
+        """
         state = self.engine.state
         if self.commit is not None:
             return None
@@ -196,21 +226,26 @@ class LocalService(Service):
             state.no_snapshot_before = now + RETRY_SNAPSHOT_SECONDS  # A smaller commit may still succeed.
             self._recover()
             return None
-        self._committing, self._held = self._held, []
-        self._pushes, self._counted = [], self.engine.counters.applied
-        if self.commit is None:
+        self._committing = self._held
+        self._held = []
+        self._pushes = []
+        self._counted = self.engine.counters.applied
+        if self.commit is None:  # Replies that changed nothing, such as repeats, need not wait for a write.
             self._release()
         return self.commit
 
     def commit_succeeded(self) -> None:
+        """Sends the replies that waited for the commit, and lets its alerts be published."""
         assert self.commit is not None
         engine = self.engine
         engine.counters.commits += 1
-        engine.counters.snapshots += self.commit.snapshot
+        if self.commit.snapshot:
+            engine.counters.snapshots += 1
         if engine.storage_failure:
             log(logging.INFO, "storage_recovered")
         engine.announcements += self.commit.events
-        self.commit = engine.storage_failure = None
+        self.commit = None
+        engine.storage_failure = None
         self._release()
 
     def commit_failed(self, cause: str, now: float) -> None:
@@ -221,13 +256,15 @@ class LocalService(Service):
         )
 
     def _release(self) -> None:
-        replies, self._committing = self._committing, []
+        """Sends the replies whose changes are now stored."""
+        replies = self._committing
+        self._committing = []
         for respond, _, reply in replies:
             respond(reply)
 
 
 def _identity(job: Job, request: Change) -> int:
-    """A number above 0 that every copy of a request shares."""
+    """A number that every copy of a request shares. It is above 0, which `Suspects` takes for no request."""
     if request.producer is not None:
         return zlib.crc32(f"{request.producer} {request.sequence}".encode()) + 1
     checksum = zlib.crc32(job.header)

@@ -1,4 +1,9 @@
-"""Handing HTTP requests to the daemon's thread, and waiting for the replies."""
+"""Handing HTTP requests to the daemon's thread, and waiting for the replies.
+
+A request takes one of a limited number of places, and waits on an asyncio future, which the daemon's thread settles
+through a `Responder`. If the caller hangs up, the wait ends at once. The place stays taken until the daemon has let go
+of the request, so that callers who keep hanging up cannot pile up requests without limit.
+"""
 
 import asyncio
 import contextlib
@@ -14,11 +19,12 @@ from .connections import Connection, Connections
 
 Submit = Callable[[bytes, Right, Respond], None]
 
-MOST_READS_AT_DAEMON = 8
+MOST_READS_AT_DAEMON = 8  # The most quick reads that a probe can find ahead of it.
+_BACKED_UP_POLL_SECONDS = 0.01
 
 
-class Lane(Enum):
-    """How a request waits."""
+class RequestKind(Enum):
+    """What sort of request it is, which decides how it waits."""
 
     PROBE = auto()  # For /healthz and /metrics. It is never refused, and passes the reads that wait.
     READ = auto()  # Reads take turns, since the daemon would otherwise work through all of them before a probe.
@@ -36,6 +42,7 @@ class Responder:
         self.abandoned = False
 
     def __call__(self, content: bytes) -> None:
+        """Hands the reply from the daemon's thread to the HTTP server's."""
         _call_on(self._reply.get_loop(), _settle, self._reply, content)
 
     def abandon(self) -> None:
@@ -50,6 +57,7 @@ def _settle(reply: "asyncio.Future[bytes | None]", content: bytes | None) -> Non
 
 
 def _call_on(loop: asyncio.AbstractEventLoop, action: Callable[..., None], *arguments: object) -> None:
+    """Has the event loop's thread call `action`. Safe on any thread."""
     with contextlib.suppress(RuntimeError):  # The loop has ended.
         loop.call_soon_threadsafe(action, *arguments)
 
@@ -60,22 +68,25 @@ class Asker:
     def __init__(self, submit: Submit, connections: Connections) -> None:
         self._submit = submit
         self._connections = connections
-        self._most_waiting = connections.most * 7 // 8
+        self._most_waiting = connections.most * 7 // 8  # The last eighth is for probes and new callers.
         self._waiting = 0
         self._read_turns = asyncio.Semaphore(MOST_READS_AT_DAEMON)
 
-    async def ask(self, connection: Connection, header: bytes, right: Right, lane: Lane) -> bytes:
+    async def ask(self, connection: Connection, header: bytes, right: Right, kind: RequestKind) -> bytes:
         """The daemon's reply. Raises `Unavailable` if too many wait, or the caller has gone."""
-        places = 0 if lane is Lane.PROBE else 1
+        places = 0 if kind is RequestKind.PROBE else 1
         if places and self._waiting >= self._most_waiting:
             self._connections.note("http.waiting_requests", self._most_waiting)
             raise Unavailable(f"{self._most_waiting} requests already wait, which is the limit http.waiting_requests")
-        content = await self._wait(connection, header, right, lane, places)
+        content = await self._wait(connection, header, right, kind, places)
         if content is None:
             raise Unavailable("the caller has gone")
         return content
 
-    async def _wait(self, connection: Connection, header: bytes, right: Right, lane: Lane, places: int) -> bytes | None:
+    async def _wait(
+        self, connection: Connection, header: bytes, right: Right, kind: RequestKind, places: int
+    ) -> bytes | None:
+        """Submits the request when its turn comes. Gives the reply, or None if the caller has gone."""
         loop = asyncio.get_running_loop()
         reply: asyncio.Future[bytes | None] = loop.create_future()
         respond = Responder(reply)
@@ -92,12 +103,15 @@ class Asker:
         else:
             connection.on_lost.add(abandon)
             connection.flow.resume_reading()  # uvicorn stops after a large body, and would miss the caller leaving.
+        turn = self._read_turns if kind is RequestKind.READ else contextlib.nullcontext()
+        is_read = kind in (RequestKind.READ, RequestKind.SLOW_READ)
         try:
-            async with self._read_turns if lane is Lane.READ else contextlib.nullcontext():
+            async with turn:
                 # Replies must not be made faster than they can be sent.
-                while lane in (Lane.READ, Lane.SLOW_READ) and self._connections.is_backed_up:
-                    await asyncio.sleep(0.01)
-                if not respond.abandoned or lane is Lane.CHANGE:
+                while is_read and self._connections.is_backed_up:
+                    await asyncio.sleep(_BACKED_UP_POLL_SECONDS)
+                # A change that arrived whole is applied even if its caller has gone.
+                if not respond.abandoned or kind is RequestKind.CHANGE:
                     self._submit(header, right, respond)
                 return await reply
         finally:
@@ -106,5 +120,6 @@ class Asker:
                 self._release(places, 0)
 
     def _release(self, places: int, size: int) -> None:
+        """Frees a request's place, and the bytes that it was charged with when it was abandoned."""
         self._waiting -= places
         self._connections.buffered_bytes -= size

@@ -19,21 +19,23 @@ from ...logs import Tally
 
 MOST_CONNECTIONS = 512
 MOST_HEADER_BYTES = 64 << 10
-MOST_BUFFERED_BYTES = 64 << 20
+MOST_BUFFERED_BYTES = 64 << 20  # Of requests and replies, for all connections together.
 FREE_BYTES = 32 << 10  # What each connection may hold outside that limit, so that small requests always fit.
 
 # About what Python needs for a parsed request and for each of its headers, beyond their text.
-_REQUEST_BYTES, _HEADER_BYTES = 5000, 150
+_REQUEST_BYTES = 5000
+_HEADER_BYTES = 150
 
 
 class Connections:
     """All open connections, and the bytes of requests and replies that they hold."""
 
     def __init__(self) -> None:
-        # ZeroMQ's peers and the database need descriptors too, and get more than half.
-        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        unlimited = descriptors == resource.RLIM_INFINITY
-        self.most = MOST_CONNECTIONS if unlimited else min(MOST_CONNECTIONS, descriptors * 3 // 8)
+        self.most = MOST_CONNECTIONS
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if descriptors != resource.RLIM_INFINITY:
+            # ZeroMQ's peers and the database need descriptors too, and get more than half.
+            self.most = min(MOST_CONNECTIONS, descriptors * 3 // 8)
         self.buffered_bytes = 0
         self._open: OrderedDict[Connection, None] = OrderedDict()  # The longest idle comes first.
         self._tallies: dict[str, Tally] = {}
@@ -42,13 +44,16 @@ class Connections:
     def is_backed_up(self) -> bool:
         """Whether large replies, whose callers are keeping up, already take much of the room."""
         most = MOST_BUFFERED_BYTES // 4
-        return self.buffered_bytes > most and sum(each.sending_bytes for each in self._open) > most
+        if self.buffered_bytes <= most:  # The usual case, which needs no pass over the connections.
+            return False
+        return sum(each.sending_bytes for each in self._open) > most
 
     def admit(self, connection: "Connection") -> None:
         """Takes a new connection, in place of another if there is no room."""
         if len(self._open) >= self.most:
             oldest = next(iter(self._open))
-            self.close(self._longest_idle(lambda _: True) or oldest, "http.connections", self.most)
+            idle = self._longest_idle(lambda _: True)
+            self.close(idle or oldest, "http.connections", self.most)
         self._open[connection] = None
 
     def touch(self, connection: "Connection") -> None:
@@ -63,7 +68,10 @@ class Connections:
             self.buffered_bytes -= connection.charged_bytes
 
     def charge(self, connection: "Connection", held_bytes: int, may_close_it: bool = False) -> None:
-        """Sets what a connection holds. If the total is then too much, closes the longest idle that hold any."""
+        """Sets what a connection holds. If the total is then too much, closes the longest idle that hold any.
+
+        If that is not enough, and `may_close_it` is set, this connection is closed too.
+        """
         charged = max(held_bytes - FREE_BYTES, 0)
         growth = charged - connection.charged_bytes
         if not growth or connection not in self._open:
@@ -72,12 +80,17 @@ class Connections:
         self.buffered_bytes += growth
         while growth > 0 and self.buffered_bytes > MOST_BUFFERED_BYTES:
             other = self._longest_idle(lambda each: each.charged_bytes > 0 and each is not connection)
-            if other is not None or may_close_it:
-                self.close(other or connection, "http.buffered_bytes", MOST_BUFFERED_BYTES)
             if other is None:
+                if may_close_it:
+                    self.close(connection, "http.buffered_bytes", MOST_BUFFERED_BYTES)
                 return
+            self.close(other, "http.buffered_bytes", MOST_BUFFERED_BYTES)
 
     def _longest_idle(self, will_do: Callable[["Connection"], bool]) -> "Connection | None":
+        """The connection to close, among those that `will_do`. It is never one that waits for the daemon.
+
+        A caller that is still reading its reply, however slowly, is chosen only if there is no other.
+        """
         for connection in list(self._open):
             if connection.waits_for_daemon or not will_do(connection):
                 continue
@@ -104,16 +117,16 @@ class Connection(HttpToolsProtocol):
 
     def __init__(self, everyone: Connections, **arguments: Any) -> None:
         super().__init__(**{**arguments, "app_state": {"connection": self}})
-        self.charged_bytes = 0
+        self.charged_bytes = 0  # Its part of `Connections.buffered_bytes`.
         self.on_lost: set[Callable[[], None]] = set()  # One for each question that it has put to the daemon.
         self.is_lost = False
-        self.writable = asyncio.Event()
+        self.writable = asyncio.Event()  # Clear while the caller is behind with reading.
         self.writable.set()
         self._everyone = everyone
         self._requests = 0  # Begun, and not yet answered.
-        self._request_bytes = 0
+        self._request_bytes = 0  # What those hold together.
         self._header_bytes: int | None = None  # While a header is arriving in several reads.
-        self._unread_bytes = 0
+        self._unread_bytes = 0  # Written, and not yet taken by the caller.
         self._reply_bytes = 0  # Of a large reply that is being sent in pieces.
 
     @property
@@ -142,7 +155,7 @@ class Connection(HttpToolsProtocol):
         return self._unread_bytes < before
 
     def request_ended(self) -> None:
-        """Frees the request's share of what has arrived."""
+        """Frees the request's share of what has arrived. Pipelined requests are taken to have equal shares."""
         self._request_bytes -= self._request_bytes // self._requests
         self._requests -= 1
         self._reply_bytes = 0
@@ -161,7 +174,7 @@ class Connection(HttpToolsProtocol):
         self.is_lost = True
         self.transport.abort()
 
-    # What asyncio calls
+    # What asyncio calls. Each lets uvicorn do its part, and keeps the accounts.
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -205,7 +218,7 @@ class Connection(HttpToolsProtocol):
         for name in ("cycle", "scope", "headers"):
             setattr(self, name, None)
 
-    # What the parser calls
+    # What the HTTP parser calls, from within `data_received`.
 
     def on_message_begin(self) -> None:
         super().on_message_begin()

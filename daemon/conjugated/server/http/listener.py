@@ -14,11 +14,13 @@ from .application import application
 from .asking import Asker, Submit
 from .connections import Connection, Connections
 
-BACKLOG = 2048
-ACCEPTS_AT_ONCE = 8
+BACKLOG = 2048  # Connections that may wait in the kernel's queue, where they take no descriptor.
+ACCEPTS_AT_ONCE = 8  # Connections that are accepted before any can be closed to make room.
 
 
 class _Server(uvicorn.Server):
+    """uvicorn's server, with a long queue of connections from which it accepts few at a time."""
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         """asyncio has one number for the kernel's queue and for how many it accepts before any can be closed.
 
@@ -31,7 +33,10 @@ class _Server(uvicorn.Server):
 
 @contextlib.contextmanager
 def serve_http(config: Config, submit: Submit) -> Iterator[str]:
-    """`submit` hands a request to the daemon's thread, with a `Responder` for the reply. Gives the address."""
+    """Serves HTTP for the length of the block, and gives the address.
+
+    `submit` hands a request to the daemon's thread, with a `Responder` for the reply.
+    """
     connections = Connections()
     settings = uvicorn.Config(
         application(config, Asker(submit, connections)),
@@ -39,7 +44,7 @@ def serve_http(config: Config, submit: Submit) -> Iterator[str]:
         http=functools.partial(Connection, connections),  # type: ignore[arg-type]
         ws="none",
         lifespan="off",
-        log_config=None,
+        log_config=None,  # uvicorn must leave the process's logging as it is.
         log_level="critical",
         access_log=False,
         server_header=False,

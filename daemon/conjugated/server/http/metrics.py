@@ -1,4 +1,8 @@
-"""The daemon's figures, for Prometheus."""
+"""The daemon's health and its streams' estimates, for Prometheus.
+
+Nothing is kept between scrapes. Each one asks the daemon for `status`, `alerts` and `overview`, and the tables here
+say which fields of those results become metrics, with their help texts.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -33,7 +37,7 @@ _COUNTERS = {
     "internal_errors": "Faults in the daemon.",
     "alert_events": "Alerts fired and cleared, and changes noticed, since the data folder was made.",
 }
-_FIGURES = {
+_ESTIMATES = {
     "mle": "Maximum-likelihood estimate.",
     "map": "Posterior mode.",
     "mean": "Posterior mean.",
@@ -50,28 +54,39 @@ class Readings(NamedTuple):
     overview: dict[str, Any]
 
     def collect(self) -> Iterator[Metric]:
-        rows = self.overview["rows"]
-        yield from (GaugeMetricFamily(f"conjugated_{name}", text, self.status[name]) for name, text in _GAUGES.items())
-        yield from (
-            CounterMetricFamily(f"conjugated_{name}", text, self.status[name]) for name, text in _COUNTERS.items()
-        )
-        omitted = self.overview["total"] - len(rows)
+        """All metrics. This is the method that prometheus_client calls."""
+        yield from self._of_daemon()
+        yield self._of_alerts()
+        yield self._of_streams("count", "conjugated_stream_observations", "Observations held.")
+        yield self._of_streams("weight", "conjugated_stream_weight", "Their weight.")
+        for key, text in _ESTIMATES.items():
+            yield self._of_parameters(key, text)
+
+    def _of_daemon(self) -> Iterator[Metric]:
+        for name, text in _GAUGES.items():
+            yield GaugeMetricFamily(f"conjugated_{name}", text, self.status[name])
+        for name, text in _COUNTERS.items():
+            yield CounterMetricFamily(f"conjugated_{name}", text, self.status[name])
+        omitted = self.overview["total"] - len(self.overview["rows"])
         yield GaugeMetricFamily("conjugated_streams_omitted", "Matching streams beyond metrics.streams.", omitted)
 
-        firing = GaugeMetricFamily("conjugated_alert_firing", "1 while the alert fires.", labels=["alert", "stream"])
+    def _of_alerts(self) -> Metric:
+        family = GaugeMetricFamily("conjugated_alert_firing", "1 while the alert fires.", labels=["alert", "stream"])
         for event in self.alerts["firing"]:
-            firing.add_metric([event["name"], event["stream"]], 1)
-        yield firing
+            family.add_metric([event["name"], event["stream"]], 1)
+        return family
 
-        for key, name, text in (("count", "observations", "Observations held."), ("weight", "weight", "Their weight.")):
-            family = GaugeMetricFamily(f"conjugated_stream_{name}", text, labels=["stream", "model"])
-            for row in rows:
-                family.add_metric([row["stream"], row["model"]], row[key])
-            yield family
-        for key, text in _FIGURES.items():
-            family = GaugeMetricFamily(f"conjugated_estimate_{key}", text, labels=["stream", "parameter"])
-            for row in rows:
-                for parameter in row["parameters"]:
-                    if parameter[key] is not None:
-                        family.add_metric([row["stream"], parameter["name"]], parameter[key])
-            yield family
+    def _of_streams(self, key: str, name: str, text: str) -> Metric:
+        family = GaugeMetricFamily(name, text, labels=["stream", "model"])
+        for row in self.overview["rows"]:
+            family.add_metric([row["stream"], row["model"]], row[key])
+        return family
+
+    def _of_parameters(self, key: str, text: str) -> Metric:
+        """One estimate of every stream's parameters. Where it is undefined, there is no sample."""
+        family = GaugeMetricFamily(f"conjugated_estimate_{key}", text, labels=["stream", "parameter"])
+        for row in self.overview["rows"]:
+            for parameter in row["parameters"]:
+                if parameter[key] is not None:
+                    family.add_metric([row["stream"], parameter["name"]], parameter[key])
+        return family

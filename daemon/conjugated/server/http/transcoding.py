@@ -14,7 +14,8 @@ import msgspec
 PIECE_BYTES = 1 << 16
 # A container with few items may have huge ones, such as a table's columns, so each of those is opened in turn.
 _FEW_ITEMS = 64
-_DEEPEST_OPENED = 4
+_DEEPEST_OPENED = 4  # Whatever is nested more deeply is decoded whole.
+_STEP_GROWTH = 8  # A step is at most this many times the last, since later items may be larger than the first.
 
 # The first bytes that msgpack gives to maps and to arrays.
 _MAP_MARKERS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
@@ -36,6 +37,7 @@ def json_pieces(content: bytes) -> Iterator[bytes]:
 
 
 def _value(content: bytes, unpacker: Any, depth: int) -> Iterator[bytes]:
+    """The JSON of the value that the unpacker is at. `content` is there to peek at that value's first byte."""
     marker = content[unpacker.tell()]
     is_map = marker in _MAP_MARKERS
     if depth > _DEEPEST_OPENED or not (is_map or marker in _ARRAY_MARKERS):
@@ -57,15 +59,18 @@ def _value(content: bytes, unpacker: Any, depth: int) -> Iterator[bytes]:
 
 def _many_items(unpacker: Any, size: int, is_map: bool) -> Iterator[bytes]:
     """The inside of a long list or map. Each step takes as many items as made up a piece in the step before."""
+    remaining = size
     step = 1
-    while size:
+    while remaining:
         start = unpacker.tell()
-        step = min(step, size)
-        size -= step
+        step = min(step, remaining)
+        remaining -= step
         if is_map:
             items: Any = {unpacker.unpack(): unpacker.unpack() for _ in range(step)}
         else:
             items = [unpacker.unpack() for _ in range(step)]
-        yield msgspec.json.encode(items)[1:-1] + (b"," if size else b"")
-        fitting = step * PIECE_BYTES // (unpacker.tell() - start)
-        step = max(min(fitting, 8 * step), 1)
+        separator = b"," if remaining else b""
+        yield msgspec.json.encode(items)[1:-1] + separator  # Without the brackets around these items.
+        step_bytes = unpacker.tell() - start
+        items_per_piece = step * PIECE_BYTES // step_bytes
+        step = max(min(items_per_piece, _STEP_GROWTH * step), 1)

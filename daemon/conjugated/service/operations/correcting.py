@@ -23,6 +23,8 @@ from ..engine import Engine, Lane, Later, Right, operation
 from .managing import create_stream
 from .observing import batch_of_one
 
+_LARGEST_EXACT_COUNT = 2**53  # Counts are floats, and a summary may claim any number.
+
 
 @operation(Right.WRITE)
 def retract(engine: Engine, request: messages.Retract, now: float) -> None:
@@ -41,7 +43,9 @@ def retract_many(engine: Engine, request: messages.RetractMany, now: float) -> N
 @operation(Right.WRITE)
 def amend(engine: Engine, request: messages.Amend, now: float) -> None:
     """Replaces an observation's value in one step."""
-    correct(engine.streams, engine.policy, batch_of_one(request, request.old), batch_of_one(request, request.new), now)
+    old = batch_of_one(request, request.old)
+    new = batch_of_one(request, request.new)
+    correct(engine.streams, engine.policy, old, new, now)
 
 
 @operation(Right.READ, slow=True, lane=Lane.BULK)
@@ -55,13 +59,16 @@ def summary(engine: Engine, request: messages.GetSummary, now: float) -> Any:
 @operation(Right.WRITE)
 def merge(engine: Engine, request: messages.Merge, now: float) -> None:
     """Adds a summary's data to a stream. A new stream follows its rule, or else the summary's settings."""
-    streams, name = engine.streams, request.stream
+    streams = engine.streams
+    name = request.stream
     stream_batch = stream_batch_of(StreamSpec(request.summary.settings), [name], [request.summary.parts])
     counts = stream_batch.rows[:, COUNT]
     times = stream_batch.rows[:, TIME] if stream_batch.spec.retention.forgets else np.full(counts.size, now)
     newest = times[counts > 0].max(initial=-np.inf)
     if newest > now + limits.SECONDS_AHEAD:
         raise Refused(f"the summary for stream {brief(name)} is more than a minute ahead of the daemon's clock")
+
+    # `held` is the spec that the stream has now, and `spec` is the one that it will have.
     held = streams.spec(streams.find(name)) if streams.exists(name) else None
     spec = settle(held or _spec_for(engine, name, stream_batch.spec), stream_batch.spec.settings.dimension)
     has_labels = held is not None and held.model.labelled
@@ -73,17 +80,20 @@ def merge(engine: Engine, request: messages.Merge, now: float) -> None:
     else:
         streams.check_room(name, stream_batch.bytes_as(spec) + streams.bytes_to_define(spec))
         create_stream(engine, name, spec, now)
+
     members = streams.select([name])
     absorb(streams, members, stream_batch, now)
     if newest >= now - LIVE_SECONDS:
         streams.flag(members, Dirty.LIVE)
-    if isinstance(spec.retention, Window) and (
-        late := int(min(counts[spec.retention.has_left(times, now)].sum(), 2**53))
-    ):
-        engine.counters.late.add(late, now, stream=name)
+    if isinstance(spec.retention, Window):
+        is_too_old = spec.retention.has_left(times, now)
+        late = int(min(counts[is_too_old].sum(), _LARGEST_EXACT_COUNT))
+        if late:
+            engine.counters.late.add(late, now, stream=name)
 
 
 def _spec_for(engine: Engine, name: str, summarised: StreamSpec) -> StreamSpec:
+    """The spec of a stream that a merge creates: what its rule says, or else the summary's settings."""
     if not limits.is_name(name):
         raise Refused(f"a stream's name is {limits.NAME_RULE}; got {brief(name)}")
     ((recipe, _),) = engine.policy.classify(Texts.of([name]), engine.streams.overrides)

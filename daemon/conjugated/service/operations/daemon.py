@@ -18,6 +18,7 @@ def status(engine: Engine, request: messages.Status, now: float) -> dict[str, An
     counters = {
         name: count.total if isinstance(count, Tally) else count for name, count in vars(engine.counters).items()
     }
+    _, resident_bytes = process_bytes()
     return {
         "healthy": engine.storage_failure is None,
         "storage_failure": engine.storage_failure,
@@ -29,7 +30,7 @@ def status(engine: Engine, request: messages.Status, now: float) -> dict[str, An
         "producers": len(engine.state.producers),
         "alerts_firing": len(engine.state.alerts.firing),
         "alert_events": engine.state.alerts.last_number,
-        "memory_bytes": process_bytes()[1],
+        "memory_bytes": resident_bytes,
         "memory_limit_bytes": engine.budget.megabytes * MEGABYTE,
         "stream_bytes": engine.streams.live_bytes,
         "stream_limit_bytes": engine.budget.stream_bytes,

@@ -1,4 +1,8 @@
-"""Estimates out."""
+"""Reading estimates, of one stream or of many.
+
+A read of one stream hands `answer` a function of the stream's sufficient statistics. `answer` decides whether that is
+quick enough for the daemon's thread, or must run on a copy.
+"""
 
 import math
 from collections.abc import Callable
@@ -22,10 +26,16 @@ from ..engine import Engine, Lane, Later, Right, operation
 
 # Above this many numbers (labels, or a matrix), a stream's answers take more than a millisecond or so.
 _QUICK_NUMBERS = 1000
+# As seconds this is past the year 5000, and as milliseconds it is in 1973, so it tells the two apart.
+_LATEST_TIME = 1e11
+# About what the estimates of combined streams take as Python objects.
+_BYTES_PER_NUMBER = 300
+_BYTES_PER_LABEL = 1500
 
 
 def checked_time(at: float | None) -> float | None:
-    if at is not None and not abs(at) <= 1e11:
+    """Gives `at` back, unless it cannot be a time in Unix seconds."""
+    if at is not None and not abs(at) <= _LATEST_TIME:  # Written with `not`, so that NaN is refused too.
         raise Refused(f"at= takes Unix seconds, and this looks like milliseconds or finer; got {at}")
     return at
 
@@ -33,8 +43,10 @@ def checked_time(at: float | None) -> float | None:
 def answer(
     engine: Engine, request: Any, now: float, compute: Callable[[SufficientStatistics], Any], quick: bool = True
 ) -> Any:
-    """What `compute` makes of the request's stream: at once, or on a copy if it or the stream is large."""
-    streams, at, prior = engine.streams, checked_time(request.at), getattr(request, "prior", None)
+    """What `compute` makes of the request's stream: at once, or as a `Later` if it is large or `quick` is false."""
+    streams = engine.streams
+    at = checked_time(request.at)
+    prior = getattr(request, "prior", None)  # Only some requests can replace the stream's prior.
     stream = streams.find(request.stream)
     if quick and streams.size(stream) <= _QUICK_NUMBERS:
         return compute(streams.sufficient_statistics(stream, at, now, prior))
@@ -42,7 +54,9 @@ def answer(
 
     def compute_on_copy() -> Any:
         claim(stream_batch.answer_bytes)
-        return compute(next(replace(stream_batch, spec=stream_batch.spec.with_prior(prior)).per_stream(at, now)))
+        with_prior = replace(stream_batch, spec=stream_batch.spec.with_prior(prior))
+        stats = next(with_prior.per_stream(at, now))
+        return compute(stats)
 
     return Later(compute_on_copy)
 
@@ -79,9 +93,10 @@ def query(engine: Engine, request: messages.Query, now: float) -> Any:
 @operation(Right.READ, slow=True, lane=Lane.BULK)
 def table(engine: Engine, request: messages.Table, now: float) -> Later:
     """Estimates of many streams as columns: by name for a glob, in the order given for a list."""
-    fields = DEFAULT_FIELDS if request.fields is None else list(dict.fromkeys(request.fields))
+    fields = DEFAULT_FIELDS if request.fields is None else list(dict.fromkeys(request.fields))  # Without repeats.
     check_fields(fields)
-    arms = Arms.of(engine.streams, engine.streams.select(request.pattern), checked_time(request.at), now)
+    chosen = engine.streams.select(request.pattern)
+    arms = Arms.of(engine.streams, chosen, checked_time(request.at), now)
     return Later(lambda: tabulate(arms, fields, request.level, by_name=isinstance(request.pattern, str)))
 
 
@@ -89,14 +104,13 @@ def table(engine: Engine, request: messages.Table, now: float) -> Later:
 def combine(engine: Engine, request: messages.Combine, now: float) -> Later:
     """As `query`, over the merged data of streams with like settings."""
     at = checked_time(request.at)
-    stream_batches = [
-        stream_batch for stream_batch, _ in extract(engine.streams, engine.streams.select(request.pattern))
-    ]
+    chosen = engine.streams.select(request.pattern)
+    stream_batches = [stream_batch for stream_batch, _ in extract(engine.streams, chosen)]
     name = request.pattern if isinstance(request.pattern, str) else f"{len(set(request.pattern))} streams"
 
     def compute() -> dict[str, Any]:
         total = combined(stream_batches, at, now, request.prior)
-        claim(300 * total.accumulators.size + 1500 * len(total.labels))
+        claim(_BYTES_PER_NUMBER * total.accumulators.size + _BYTES_PER_LABEL * len(total.labels))
         return all_estimates(total, name, request.level)
 
     return Later(compute)
@@ -108,6 +122,8 @@ def log_likelihood(engine: Engine, request: messages.LogLikelihood, now: float) 
 
     def compute(stats: SufficientStatistics) -> Any:
         estimate = stats.spec.model.log_likelihood(stats.data, request.params)
-        return Undefined("the data is impossible under these params") if estimate == -math.inf else number(estimate)
+        if estimate == -math.inf:
+            return Undefined("the data is impossible under these params")
+        return number(estimate)
 
     return answer(engine, request, now, compute)

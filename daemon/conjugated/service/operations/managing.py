@@ -1,4 +1,8 @@
-"""Making, changing, emptying and removing streams."""
+"""Making, changing, emptying and removing streams.
+
+`Streams.assign` gives streams a spec and no data, so it serves to create them, to empty them and, with spec 0, to
+delete them. `configure` also stores an `Override`, so that streams which match its pattern later get its settings too.
+"""
 
 from typing import Any
 
@@ -23,17 +27,21 @@ from ...streams.table import bytes_for_each
 from ...streams.texts import Texts
 from ..engine import Engine, Right, operation
 
-MOST_CONFIGURED_PATTERNS = 1000
+MOST_CONFIGURED_PATTERNS = 1000  # Each new stream's name is matched against all of them.
 
 
 def create_stream(engine: Engine, name: str, spec: StreamSpec, now: float) -> None:
+    """Makes an empty stream, after checking its name and the limits on streams, labels and memory."""
     streams = engine.streams
     if not is_name(name):
         raise Refused(f"a stream's name is {NAME_RULE}; got {brief(name)}")
-    engine.policy.check_room(name, streams.count + (not streams.exists(name)))
+    count_afterwards = streams.count if streams.exists(name) else streams.count + 1
+    engine.policy.check_room(name, count_afterwards)
     engine.policy.check_labels(name, len(spec.settings.categories or ()))
-    streams.check_room(name, streams.bytes_to_define(spec) + STREAM_BYTES + len(name) + bytes_for_each(spec)[0])
-    streams.assign(streams.number(Texts.of([name])), streams.define(spec), now)
+    slot_bytes, _, _ = bytes_for_each(spec)
+    streams.check_room(name, streams.bytes_to_define(spec) + STREAM_BYTES + len(name) + slot_bytes)
+    members = streams.number(Texts.of([name]))
+    streams.assign(members, streams.define(spec), now)
 
 
 def _as_configured(engine: Engine, name: str, given: dict[str, Any]) -> StreamSpec:
@@ -42,7 +50,8 @@ def _as_configured(engine: Engine, name: str, given: dict[str, Any]) -> StreamSp
     if is_name(name) and engine.streams.overrides:
         ((recipe, _),) = engine.policy.classify(Texts.of([name]), engine.streams.overrides)
         for override in recipe.overrides:
-            if override.changes.get("model", settings.model) == settings.model:
+            suits_the_model = override.changes.get("model", settings.model) == settings.model
+            if suits_the_model:
                 settings = changed(settings, override.changes)
     return StreamSpec(changed(settings, given))
 
@@ -60,42 +69,63 @@ def create(engine: Engine, request: messages.Create, now: float) -> bool:
     if held.model.name == spec.model.name:
         spec = settle(spec, held.settings.dimension)
     if held.key != spec.key:
-        ours, theirs = msgspec.structs.asdict(held.settings), msgspec.structs.asdict(spec.settings)
-        key = next(key for key in ours if ours[key] != theirs[key])
-        raise Refused(
-            f"stream {brief(request.stream)} exists with {key} {brief(ours[key])}, not {brief(theirs[key])}; "
-            "configure changes a stream, and delete removes it"
-        )
+        raise _exists_with_other_settings(request.stream, held, spec)
     return False
+
+
+def _exists_with_other_settings(name: str, held: StreamSpec, wanted: StreamSpec) -> Refused:
+    """The refusal, which names the first setting that differs."""
+    has = msgspec.structs.asdict(held.settings)
+    wants = msgspec.structs.asdict(wanted.settings)
+    key = next(key for key in has if has[key] != wants[key])
+    return Refused(
+        f"stream {brief(name)} exists with {key} {brief(has[key])}, not {brief(wants[key])}; "
+        "configure changes a stream, and delete removes it"
+    )
 
 
 @operation(Right.ADMIN)
 def configure(engine: Engine, request: messages.Configure, now: float) -> int:
     """Changes the settings of matching streams, and of those yet to come, and keeps their data. Gives how many."""
-    streams, pattern = engine.streams, request.pattern
+    streams = engine.streams
+    # A setting that is UNSET stays as it is, and one that is None is cleared.
     changes = {key: value for key in Settings.__struct_fields__ if (value := getattr(request, key, UNSET)) is not UNSET}
-    chosen = streams.select(pattern)
-    overrides = []
-    if request.forget:
-        overrides = [Override(pattern, {})] if isinstance(pattern, str) else []
-    elif changes and isinstance(pattern, str) and (has_wildcard(pattern) or not chosen.size):
-        overrides = _making_room(engine, pattern)
-        overrides.append(checked_override(pattern, _with_siblings_model(engine, chosen, changes)))
-        # Setting something back to None frees memory, so that is never refused for the lack of it.
-        if any(value is not None for value in changes.values()):
-            streams.check_room(pattern, overrides[-1].held_bytes, for_new=False)
+    chosen = streams.select(request.pattern)
+    overrides = _overrides_for(engine, request, chosen, changes)  # It may refuse, so it comes before any edit.
     reconfigure(streams, chosen, changes, now)
     for override in overrides:
         streams.override(override)
     return chosen.size
 
 
+def _overrides_for(
+    engine: Engine, request: messages.Configure, chosen: Codes, changes: dict[str, Any]
+) -> list[Override]:
+    """What to remember for streams yet to come. An override without changes forgets its pattern."""
+    pattern = request.pattern
+    if not isinstance(pattern, str):  # A list names only streams that exist.
+        return []
+    if request.forget:
+        return [Override(pattern, {})]
+    may_match_new_streams = has_wildcard(pattern) or not chosen.size
+    if not changes or not may_match_new_streams:
+        return []
+    forgotten = _making_room(engine, pattern)
+    override = checked_override(pattern, _with_siblings_model(engine, chosen, changes))
+    # Setting something back to None frees memory, so that is never refused for the lack of it.
+    if any(value is not None for value in changes.values()):
+        engine.streams.check_room(pattern, override.held_bytes, for_new=False)
+    return [*forgotten, override]
+
+
 def _making_room(engine: Engine, pattern: str) -> list[Override]:
     """If one more pattern would pass the limit, the record that forgets one that was undone."""
     remembered = engine.streams.overrides
-    if len({pattern, *(override.pattern for override in remembered)}) <= MOST_CONFIGURED_PATTERNS:
+    patterns = {pattern, *(override.pattern for override in remembered)}
+    if len(patterns) <= MOST_CONFIGURED_PATTERNS:
         return []
-    if (undone := undone_pattern(remembered, engine.policy.rules)) is None:
+    undone = undone_pattern(remembered, engine.policy.rules)
+    if undone is None:
         raise OverLimit(
             f"configure remembers at most {MOST_CONFIGURED_PATTERNS} patterns: drop one with forget=True, "
             "or give a list of names, which needs none"
@@ -104,15 +134,24 @@ def _making_room(engine: Engine, pattern: str) -> list[Override]:
 
 
 def _with_siblings_model(engine: Engine, chosen: Codes, changes: dict[str, Any]) -> dict[str, Any]:
-    """A prior belongs to a model, and a new stream's first value, such as 1, may not tell which."""
-    siblings = [engine.streams.specs[spec].settings for spec, _ in groups(engine.streams.spec_of[chosen])]
-    if "model" in changes or (changes.get("prior") is None and "variance" not in changes):
+    """The changes, with the model and the variance that all chosen streams share, if the changes depend on those.
+
+    A prior belongs to a model, and a new stream's first value, such as 1, may not tell which.
+    """
+    depends_on_model = changes.get("prior") is not None or "variance" in changes
+    if "model" in changes or not depends_on_model:
         return changes
-    shared = {key: {getattr(settings, key) for settings in siblings} for key in ("model", "variance")}
-    return {key: values.pop() for key, values in shared.items() if len(values) == 1 and None not in values} | changes
+    siblings = [engine.streams.specs[spec].settings for spec, _ in groups(engine.streams.spec_of[chosen])]
+    shared = {}
+    for key in ("model", "variance"):
+        values = {getattr(settings, key) for settings in siblings}
+        if len(values) == 1 and None not in values:
+            shared[key] = values.pop()
+    return shared | changes
 
 
-def _emptied(engine: Engine, request: messages.Reset) -> Codes:
+def _prepare_to_empty(engine: Engine, request: messages.Reset) -> Codes:
+    """Gives the request's streams, after making change detection forget what it has learnt of them."""
     chosen = _chosen(engine, request)
     if engine.monitor.changes:
         engine.monitor.changes.forget(engine.streams, chosen)
@@ -121,7 +160,9 @@ def _emptied(engine: Engine, request: messages.Reset) -> Codes:
 
 def _chosen(engine: Engine, request: messages.Reset) -> Codes:
     if request.stream is not None and request.pattern is None:
-        return engine.streams.select([request.stream] if isinstance(request.stream, str) else request.stream)
+        # In a list, a name is never read as a glob.
+        names = [request.stream] if isinstance(request.stream, str) else request.stream
+        return engine.streams.select(names)
     if request.pattern is not None and request.stream is None:
         return engine.streams.select(request.pattern)
     raise BadRequest("give either stream, for exact names, or pattern")
@@ -130,7 +171,7 @@ def _chosen(engine: Engine, request: messages.Reset) -> Codes:
 @operation(Right.ADMIN)
 def reset(engine: Engine, request: messages.Reset, now: float) -> int:
     """Empties streams and keeps their settings. Gives how many."""
-    chosen = _emptied(engine, request)
+    chosen = _prepare_to_empty(engine, request)
     for spec, positions in groups(engine.streams.spec_of[chosen]):
         engine.streams.assign(chosen[positions], spec, now)
         pause()
@@ -140,6 +181,6 @@ def reset(engine: Engine, request: messages.Reset, now: float) -> int:
 @operation(Right.ADMIN)
 def delete(engine: Engine, request: messages.Delete, now: float) -> int:
     """Removes streams. Gives how many."""
-    chosen = _emptied(engine, request)
+    chosen = _prepare_to_empty(engine, request)
     engine.streams.assign(chosen, 0, now)
     return chosen.size
