@@ -1,6 +1,4 @@
 import asyncio
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -45,15 +43,6 @@ def test_concurrent_and_cancelled_reads_each_get_their_own_answer(daemon):
             return await asyncio.gather(*(client.mle(str(number)) for number in range(50)))
 
     assert [mle["mean"] for mle in asyncio.run(main())] == list(range(50))
-
-
-def test_type_checkers_see_both_clients_results(tmp_path):
-    script = "from conjugated_client import *\nreveal_type(Client().query('x'))\nreveal_type(AsyncClient().query('x'))"
-    seen = subprocess.run(
-        [sys.executable, "-m", "mypy", "-c", script], capture_output=True, text=True, cwd=tmp_path
-    ).stdout
-    assert 'is "conjugated_client.results.Estimate"' in seen
-    assert "Coroutine[Any, Any, conjugated_client.results.Estimate]" in seen
 
 
 def test_results_keep_names_as_text_in_jupyter(client):

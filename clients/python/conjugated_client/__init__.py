@@ -1,4 +1,7 @@
-"""The Python client of the conjugated daemon."""
+"""The Python client of the conjugated daemon.
+
+Start with `Client`, or with `AsyncClient` under asyncio. `help(Client)` describes each method, with an example.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +17,7 @@ from .protocol.errors import (
     UnknownStream,
 )
 from .protocol.updates import Alert
-from .results import Chains, Comparison, Estimate, Expectation, Pooled, Posterior, Prediction
+from .results import Chains, Comparison, Draws, Estimate, Expectation, History, Pooled, Posterior, Prediction, Table
 
 if TYPE_CHECKING:
     from .async_client import AsyncClient
@@ -27,14 +30,17 @@ __all__ = [
     "Client",
     "Comparison",
     "ConjugatedError",
+    "Draws",
     "Estimate",
     "Expectation",
     "Forbidden",
+    "History",
     "OverLimit",
     "Pooled",
     "Posterior",
     "Prediction",
     "Refused",
+    "Table",
     "Unavailable",
     "Uncertain",
     "UnknownStream",
@@ -47,3 +53,8 @@ def __getattr__(name: str) -> Any:
     from .async_client import AsyncClient  # asyncio would double the time that importing takes.
 
     return AsyncClient
+
+
+def __dir__() -> list[str]:
+    """List `AsyncClient` before it is imported, for `help` and for completion."""
+    return sorted({*globals(), *__all__})

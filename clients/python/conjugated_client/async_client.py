@@ -1,108 +1,77 @@
-"""The asyncio client. It takes the same steps as the blocking client, and awaits where that one blocks."""
+"""The asyncio client, which has no logic and no method's documentation of its own.
 
-import asyncio
+An operation is the blocking client's function, run with a `perform` that is awaited. The methods that observe,
+flush and close are those of a private blocking client, which hands back a coroutine wherever it would have waited.
+"""
+
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, Callable
-from typing import Any, Literal, Self
+import re
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, SupportsFloat, TypeVar, overload
 
-from zmq import zmq_poll
-
-from .calls import Result
+from .arguments import Best, Column, Features, Moment, Names, Value, listed
+from .async_waiting import run_steps, wait_readable
 from .client import DEFAULT_BUFFER, Client
-from .jobs import Job, Readable, Steps
+from .jobs import Readable, Result, Steps
 from .link import Endpoints
-from .operations import Moment, Names, Operations, listed
 from .protocol.errors import Refused
 from .protocol.keys import KeyFile
 from .protocol.messages import Request
 from .protocol.updates import Alert
-from .questions import Questions
 from .results import Estimate
-from .sender import Sender
 from .subscriptions import AlertFollower, Ask, EstimateFollower, Following
-from .waiting import seconds_left
+
+Arguments = ParamSpec("Arguments")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-async def _run_steps(steps: Steps[Result], sender: Sender) -> Result:
-    """Carries out the steps of one call, and gives its result."""
-    answer = None
-    while True:
-        try:
-            step = steps.send(answer)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-        if isinstance(step, Readable):
-            answer = await _wait_readable(step)
-        elif step is not None:
-            await _wait_for_job(step, sender)
-        else:
-            await asyncio.sleep(0)
+def _with_docstring(method: Method) -> Method:
+    """Give a method the docstring of `Client`'s method of the same name, with its example rewritten for asyncio."""
+    docstring = getattr(Client, method.__name__).__doc__
+    if docstring is not None:  # `python -OO` strips docstrings.
+        docstring = re.sub(r"for \w+ in client\.", r"async \g<0>", docstring)
+        method.__doc__ = re.sub(r"(?<! in )\bclient\.\w+\(", r"await \g<0>", docstring)
+    return method
 
 
-async def _wait_for_job(job: Job, sender: Sender) -> None:
-    """The job carries its own way of waking the caller, so any number of event loops can share a client."""
-    loop = asyncio.get_running_loop()
-    woken = loop.create_future()
-    job.notify = functools.partial(_wake_from_any_thread, loop, woken)
-    try:
-        if sender.submit(job):
-            while not job.is_settled and (seconds := seconds_left(job)) > 0:
-                await _sleep_until_woken(woken, seconds)
-                woken = loop.create_future()  # In case it was the timer, which may fire a little early.
-                job.notify = functools.partial(_wake_from_any_thread, loop, woken)
-    except BaseException:
-        sender.abandon(job, interrupted=True)
-        raise
-    if not job.is_settled:
-        sender.abandon(job, interrupted=False)
+def _awaitable(
+    operation: Callable[Concatenate[Any, Arguments], Result],
+) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
+    """Make a coroutine function with the signature of one of `Client`'s operations.
 
+    An operation ends in `return self.perform(...)`, so with an `AsyncClient` as `self` it returns a coroutine.
+    """
 
-async def _wait_readable(step: Readable) -> bool:
-    """ZeroMQ's descriptor signals only changes, so the socket's own state is read before and after."""
-    if zmq_poll(step.watched, 0):
-        return True
-    loop = asyncio.get_running_loop()
-    woken = loop.create_future()
-    loop.add_reader(step.descriptor, _wake, woken)
-    try:
-        await _sleep_until_woken(woken, step.seconds)
-    finally:
-        loop.remove_reader(step.descriptor)
-    return bool(zmq_poll(step.watched, 0))
+    @functools.wraps(operation, assigned=("__name__", "__annotations__"))
+    async def method(self: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return await operation(self, *args, **kwargs)  # type: ignore[misc, no-any-return]
 
-
-async def _sleep_until_woken(woken: asyncio.Future[None], seconds: float) -> None:
-    timer = woken.get_loop().call_later(seconds, _wake, woken)
-    try:
-        await woken
-    finally:
-        timer.cancel()
-
-
-def _wake(woken: asyncio.Future[None]) -> None:
-    if not woken.done():
-        woken.set_result(None)
-
-
-def _wake_from_any_thread(loop: asyncio.AbstractEventLoop, woken: asyncio.Future[None]) -> None:
-    with contextlib.suppress(RuntimeError):  # The loop has been closed.
-        loop.call_soon_threadsafe(_wake, woken)
+    method.__qualname__ = f"AsyncClient.{operation.__name__}"
+    return _with_docstring(method)
 
 
 class _Core(Client):
-    """A client whose calls give a coroutine wherever they would have waited."""
+    """A client whose calls return a coroutine wherever they would have waited."""
 
     _DIRECT_LINKS = 1
 
     def _run(self, steps: Steps[Any]) -> Any:
-        return _run_steps(steps, self.sender)
+        return run_steps(steps, self.sender)
 
 
-class AsyncClient(Operations, Questions):
-    """Has `Client`'s options and methods, each to be awaited.
+class AsyncClient:
+    """A connection to the daemon that never blocks the event loop.
 
-    Concurrent calls share one connection, from any number of event loops. A change that is cancelled may still be made.
+    It takes the options of `Client`, and has the same methods, each to be awaited. `subscribe` and `alerts` are for
+    `async for`. Concurrent calls share one connection, from any number of event loops. A change that is cancelled
+    may still be made.
+
+    Example:
+        >>> async with AsyncClient() as client:
+        ...     await client.observe("oven", 183.2)
+        ...     await client.table("oven", ["count"])
+        {'stream': ['oven'], 'count': [1]}
     """
 
     def __init__(
@@ -130,38 +99,53 @@ class AsyncClient(Operations, Questions):
 
     @property
     def endpoint(self) -> str:
+        """The daemon's address, or a cluster's addresses with commas between."""
         return str(self._core.endpoint)
 
     @property
     def dropped(self) -> int:
-        """Observations given up on: for a full buffer under when_full="drop", or at `close`."""
+        """How many observations were given up: for a full buffer under `when_full="drop"`, or at `close`."""
         return int(self._core.dropped)
 
+    @_with_docstring
     async def observe(
         self,
         stream: str,
-        value: Any,
+        value: Value,
         weight: float | None = None,
         at: Moment | None = None,
         trials: int | None = None,
         exposure: float | None = None,
-        features: Any = None,
+        features: Features | None = None,
     ) -> None:
-        """Buffers one observation. It waits only while the buffer is full."""
         if waiting := self._core.observe(stream, value, weight, at, trials, exposure, features):
             await waiting
 
-    async def observe_many(self, stream: Any, values: Any, **columns: Any) -> None:
-        """Buffers copies of many observations; see `Client.observe_many`."""
-        if waiting := self._core.observe_many(stream, values, **columns):
+    @_with_docstring
+    async def observe_many(
+        self,
+        stream: Names,
+        values: Column,
+        *,
+        codes: Column | None = None,
+        weight: SupportsFloat | Column | None = None,
+        at: Moment | Column | None = None,
+        trials: SupportsFloat | Column | None = None,
+        exposure: SupportsFloat | Column | None = None,
+        features: Column | None = None,
+    ) -> None:
+        waiting = self._core.observe_many(
+            stream, values, codes=codes, weight=weight, at=at, trials=trials, exposure=exposure, features=features
+        )
+        if waiting:
             await waiting
 
+    @_with_docstring
     async def flush(self) -> None:
-        """Returns once all that was observed is on disk. Raises if any of it was refused."""
         await self._core.flush()
 
+    @_with_docstring
     async def close(self) -> None:
-        """Flushes, and releases the connection."""
         await self._core.close()
 
     async def __aenter__(self) -> Self:
@@ -170,29 +154,96 @@ class AsyncClient(Operations, Questions):
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
+    @_with_docstring
     def subscribe(self, pattern: Names = "*") -> AsyncGenerator[Estimate, None]:
-        """What `query` gives for each matching stream: now, and again as it changes."""
         sender = self._core.sender
         return self._follow(EstimateFollower(sender.target, listed(pattern), sender.timeout).steps())
 
+    @_with_docstring
     def alerts(self, pattern: Names = "*") -> AsyncGenerator[Alert, None]:
-        """The matching streams' alerts that are firing, and then each event."""
         sender = self._core.sender
         return self._follow(AlertFollower(sender.target, listed(pattern), sender.timeout).steps())
 
     async def _follow(self, steps: Following) -> AsyncGenerator[Any, None]:
+        """Carry out a follower's requests and waits, and pass on its items."""
         answer = None
         with contextlib.closing(steps):
             while not self._core.sender.closed:
-                step, answer = steps.send(answer), None
+                step = steps.send(answer)
+                answer = None
                 if isinstance(step, Ask):
                     answer = await self.perform(*step)
                 elif isinstance(step, Readable):
-                    await _wait_readable(step)
+                    await wait_readable(step)
                 else:
                     yield step
 
+    @_with_docstring
     async def perform(self, request: Request, read: Callable[[Any], Result]) -> Result:
-        """Carries out any request of the protocol; `read` decodes its result."""
         sender = self._core.sender
-        return read(await _run_steps(sender.request(request), sender))
+        return read(await run_steps(sender.request(request), sender))
+
+    create = _awaitable(Client.create)
+    configure = _awaitable(Client.configure)
+    retract = _awaitable(Client.retract)
+    retract_many = _awaitable(Client.retract_many)
+    amend = _awaitable(Client.amend)
+    merge = _awaitable(Client.merge)
+    reset = _awaitable(Client.reset)
+    delete = _awaitable(Client.delete)
+
+    mle = _awaitable(Client.mle)
+    map = _awaitable(Client.map)
+    posterior = _awaitable(Client.posterior)
+    query = _awaitable(Client.query)
+    table = _awaitable(Client.table)
+    combine = _awaitable(Client.combine)
+    log_likelihood = _awaitable(Client.log_likelihood)
+    summary = _awaitable(Client.summary)
+
+    predict = _awaitable(Client.predict)
+    probability = _awaitable(Client.probability)
+    evidence = _awaitable(Client.evidence)
+    log_bayes_factor = _awaitable(Client.log_bayes_factor)
+    sample = _awaitable(Client.sample)
+    expectation = _awaitable(Client.expectation)
+    mcmc = _awaitable(Client.mcmc)
+
+    firing = _awaitable(Client.firing)
+    history = _awaitable(Client.history)
+    status = _awaitable(Client.status)
+
+    compare = _awaitable(Client.compare)
+    classify = _awaitable(Client.classify)
+    pool = _awaitable(Client.pool)
+
+    if TYPE_CHECKING:  # A type checker carries only one overload through `_awaitable`.
+
+        @overload
+        async def choose(
+            self,
+            streams: Names,
+            parameter: str | int | None = None,
+            best: Best = "max",
+            *,
+            n: None = None,
+            seed: int | None = None,
+            at: Moment | None = None,
+        ) -> str: ...
+
+        @overload
+        async def choose(
+            self,
+            streams: Names,
+            parameter: str | int | None = None,
+            best: Best = "max",
+            *,
+            n: int,
+            seed: int | None = None,
+            at: Moment | None = None,
+        ) -> list[str]: ...
+
+        async def choose(self, *args: Any, **kwargs: Any) -> str | list[str]: ...
+
+    else:
+        choose = _awaitable(Client.choose)

@@ -1,5 +1,9 @@
-"""From what callers pass (lists, NumPy, pandas) to columns that go on the wire."""
+"""From what callers pass (lists, NumPy, pandas) to columns that go on the wire.
 
+pandas is recognised by its attributes, so that it need not be imported.
+"""
+
+import contextlib
 import struct
 from collections.abc import Mapping
 from decimal import Decimal
@@ -14,16 +18,19 @@ from .protocol.errors import Refused, brief
 
 # Values of these types can wait in a buffer as they are.
 SCALARS = frozenset({float, int, bool, str, np.float64})
+
+# MessagePack writes a float as a tag and eight big-endian bytes.
+_FLOAT_TAG = 0xCB
 _TAGGED_FLOAT = np.dtype([("tag", "u1"), ("value", ">f8")])
 
 
 def frozen(value: Any) -> Any:
-    """A copy of a value in plain types. Raises TypeError for what no model could take."""
+    """Copy a value into plain types, so that the caller may change it. Raise TypeError if no model could take it."""
     if type(value) in SCALARS or value is None:
         return value
     value = seconds(value)
     if isinstance(value, str):
-        return str.__str__(value)
+        return str.__str__(value)  # For an enum of text, `str` would give the member's name.
     if isinstance(value, Mapping) or hasattr(value, "to_dict"):
         return {frozen(key): frozen(item) for key, item in value.items()}
     if hasattr(value, "tolist"):
@@ -43,11 +50,17 @@ def _frozen_or_none(value: Any) -> Any:
 
 
 def is_column(given: Any) -> bool:
+    """Return whether an argument has an item for each observation, and is not one value for all."""
     return hasattr(given, "__iter__") and not isinstance(given, str | bytes) and getattr(given, "ndim", 1) > 0
 
 
+def is_numeric(array: Any) -> bool:
+    """Return whether an array holds floats, integers or booleans."""
+    return array.dtype.kind in "fiub"
+
+
 def as_column(given: Any, what: str) -> Any:
-    """A list, or a numeric array, which may still be the caller's own."""
+    """Return a list or a numeric array, which may still be the caller's own. `what` names the argument in errors."""
     if type(given) is list:
         return given
     if not is_column(given) or isinstance(given, Mapping):
@@ -60,28 +73,33 @@ def as_column(given: Any, what: str) -> Any:
     array = seconds(np.asarray(given, "datetime64[us]" if is_time else None))
     if array.ndim > 2 or 0 in array.shape[1:]:
         raise Refused(f"{what} must have one dimension, or two for vectors; got shape {array.shape}")
-    return array if array.dtype.kind in "fiub" and array.dtype != np.uint64 else array.tolist()
+    if is_numeric(array) and array.dtype != np.uint64:  # The protocol has no arrays of that type.
+        return array
+    return array.tolist()
 
 
 def categories(given: Any) -> tuple[list[Any], Any] | None:
-    """The labels and codes of a pandas categorical; a missing item gets the label None."""
+    """Return the labels and codes of a pandas categorical, or None for any other column."""
     given = getattr(given, "cat", given)
     if not hasattr(given, "categories"):
         return None
+    # A missing item has the code -1, which wraps around to the label None.
     labels = [*given.categories.tolist(), None]
     return labels, np.asarray(given.codes).astype(np.int64) % len(labels)
 
 
-def owned(array: Any) -> Any:
-    """A little-endian copy, in a type that the protocol has."""
-    odd_float = array.dtype.kind == "f" and array.dtype.itemsize not in (4, 8)
-    return copy_of(array, "<f8" if odd_float else array.dtype.newbyteorder("<"))
+def wire_copy(array: Any) -> Any:
+    """Return a little-endian copy of an array, in a type that the protocol has."""
+    if array.dtype.kind == "f" and array.dtype.itemsize not in (4, 8):
+        return copy_of(array, "<f8")
+    return copy_of(array, array.dtype.newbyteorder("<"))
 
 
 def as_floats(values: list[Any]) -> Any:
-    """The values as an array if all are floats, else None.
+    """Return the values as an array if all are floats, and otherwise None.
 
-    msgpack writes a float as a tag and eight bytes, five times faster than Python can look at its type.
+    This encodes the list as MessagePack, which is five times faster than looking at each value's type in Python. If
+    all are floats, the encoding is a header and then records of one size, which NumPy checks and reads in one pass.
     """
     if not values or type(values[0]) is not float:
         return None
@@ -89,21 +107,39 @@ def as_floats(values: list[Any]) -> Any:
         encoded = encode(values)
     except Refused:
         return None
-    header = 1 if len(values) < 16 else 3 if len(values) < 1 << 16 else 5
-    if len(encoded) != header + 9 * len(values):
+    header_bytes = _list_header_bytes(len(values))
+    if len(encoded) != header_bytes + _TAGGED_FLOAT.itemsize * len(values):
         return None
-    items = np.frombuffer(encoded, _TAGGED_FLOAT, offset=header)
-    return items["value"].astype("<f8") if (items["tag"] == 0xCB).all() else None
+    records = np.frombuffer(encoded, _TAGGED_FLOAT, offset=header_bytes)
+    if not (records["tag"] == _FLOAT_TAG).all():
+        return None
+    return records["value"].astype("<f8")
 
 
-def typed(values: list[Any]) -> tuple[Any, list[Any] | None]:
-    """An array if the values are of one type, with labels if that is text; else a plain list."""
-    if (floats := as_floats(values)) is not None:
+def _list_header_bytes(length: int) -> int:
+    """Return the size of MessagePack's header for a list: a fixarray, an array 16 or an array 32."""
+    if length < 16:
+        return 1
+    if length < 1 << 16:
+        return 3
+    return 5
+
+
+def pack_values(values: list[Any]) -> tuple[Any, list[Any] | None]:
+    """Return a list's most compact form, and its labels if it has any.
+
+    Values of one type become an array. Text becomes an array of codes, which point into the labels. Values of
+    mixed types stay a list.
+    """
+    floats = as_floats(values)
+    if floats is not None:
         return floats, None
     types = set(map(type, values))
     if not types <= SCALARS:
         values = list(map(_frozen_or_none, values))
         types = set(map(type, values))
+
+    # `struct.pack` and `bytes` read a list faster than `np.array` does.
     if types <= {float, np.float64}:
         return np.frombuffer(struct.pack(f"<{len(values)}d", *values), "<f8"), None
     if types == {bool}:
@@ -111,16 +147,14 @@ def typed(values: list[Any]) -> tuple[Any, list[Any] | None]:
     if types == {str}:
         codes = {label: code for code, label in enumerate(dict.fromkeys(values))}
         return np.fromiter(map(codes.__getitem__, values), "<u4", len(values)), list(codes)
-    if int in types:
-        try:
-            if types == {int}:
-                return np.frombuffer(struct.pack(f"<{len(values)}q", *values), "<i8"), None
-        except struct.error:
-            pass
-        # msgpack has no longer integers.
-        values = [_long(x) if type(x) is int and not -(2**63) <= x < 2**64 else x for x in values]
+    if types == {int}:
+        with contextlib.suppress(struct.error):  # An integer is too long for 64 bits.
+            return np.frombuffer(struct.pack(f"<{len(values)}q", *values), "<i8"), None
+    if int in types:  # MessagePack has no integers beyond this range.
+        values = [_as_float(x) if type(x) is int and not -(2**63) <= x < 2**64 else x for x in values]
     return values, None
 
 
-def _long(integer: int) -> float:
+def _as_float(integer: int) -> float:
+    """Convert a long integer. One that could overflow becomes infinite, which the daemon refuses."""
     return float(integer) if integer.bit_length() < 1000 else np.inf

@@ -5,6 +5,7 @@ connections, and it takes over any read that meets trouble here.
 """
 
 import contextlib
+import os
 import time
 import weakref
 
@@ -38,7 +39,8 @@ class DirectLinks:
     def __init__(self, target: Target, most: int, busy_poll: bool) -> None:
         self._target = target
         self._most = most
-        self._busy_seconds = BUSY_POLL_SECONDS if busy_poll else 0.0
+        can_spin = hasattr(os, "sched_yield")  # On Windows, a spinning caller could not make way for the daemon.
+        self._busy_seconds = BUSY_POLL_SECONDS if busy_poll and can_spin else 0.0
         self._is_near = False  # The last reply came so soon that the next is worth polling for.
         self._idle: list[_Lease] = []
         self._links: dict[weakref.ref[_Lease], Link] = {}

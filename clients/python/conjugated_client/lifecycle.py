@@ -14,7 +14,7 @@ import threading
 import weakref
 from typing import Any, Protocol
 
-from .native import clock, start_thread
+from .native import clock, register_at_fork, start_thread
 
 # How long a terminated child waits for a daemon that does not answer.
 TERMINATED_SECONDS = 3.0
@@ -65,7 +65,8 @@ def protect_child() -> None:
         return
     _add_finalizer(util)
     util.register_after_fork(util, _add_finalizer)  # A fork server's child clears its finalizers after that import.
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+    # Windows terminates a process without any signal that could be caught.
+    if hasattr(faulthandler, "register") and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         _watch_for_sigterm()
     _is_child_protected = True
 
@@ -147,4 +148,4 @@ def _reset_after_fork() -> None:
 
 
 atexit.register(_finish_all)
-os.register_at_fork(before=_release_sigterm, after_in_parent=_catch_sigterm, after_in_child=_reset_after_fork)
+register_at_fork(before=_release_sigterm, after_in_parent=_catch_sigterm, after_in_child=_reset_after_fork)

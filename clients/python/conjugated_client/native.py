@@ -6,6 +6,8 @@ handler and under Ctrl-C, and under gevent it is a greenlet, which would stop al
 
 import functools
 import importlib
+import os
+import select
 import sys
 import threading
 import time
@@ -26,14 +28,21 @@ start_thread = original("_thread", "start_new_thread")
 thread_id = original("_thread", "get_ident")
 new_lock = original("_thread", "allocate_lock")
 new_queue = original("queue", "SimpleQueue")
-new_poll = original("select", "poll")
+new_poll = original("select", "poll") if hasattr(select, "poll") else None  # Windows has only `select`.
+select_sockets = original("select", "select")
 sleep = original("time", "sleep")
 write = original("os", "write")
 
 # Monotonic seconds that go on while the machine is suspended. Linux has a special clock for that.
-clock: Callable[[], float] = functools.partial(
-    time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-)
+clock: Callable[[], float] = time.monotonic
+if hasattr(time, "clock_gettime"):
+    clock = functools.partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+def register_at_fork(**hooks: Callable[[], None]) -> None:
+    """As `os.register_at_fork`, except on Windows, where no process forks."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**hooks)
 
 
 class _Thread:

@@ -10,7 +10,7 @@ from .protocol.encoding import Frames, Reply
 from .protocol.errors import Unavailable
 
 # A daemon works on 24 slow reads at once, and any read of a large stream can be slow, so these add up to fewer.
-# Each kind has its own lane, so that a queue of slow reads does not hold up the quick ones.
+# Quick and slow reads have a lane each, so that a queue of slow reads does not hold up the quick ones.
 QUICK_IN_FLIGHT = 16
 SLOW_IN_FLIGHT = 6
 # A daemon drops a large reply while it holds more than this for the same peer.

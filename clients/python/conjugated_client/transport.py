@@ -35,7 +35,7 @@ class Transport:
         self._backoff = Backoff(target)
         self._connect_due = 0.0
         self._troubled_since: float | None = None
-        # When a reply of each kind last came, or none was owed.
+        # When a change and a read last had a reply, or none was owed.
         self._last_ack = 0.0
         self._last_answer = 0.0
 

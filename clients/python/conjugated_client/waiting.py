@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from zmq import zmq_poll
 
 from .jobs import Job, Readable, Result, Steps
-from .native import clock, new_poll, new_queue
+from .native import clock, new_poll, new_queue, select_sockets
 
 _LONGEST_SLEEP = 3600.0  # The system's waits take no infinite time-out.
 
@@ -102,9 +102,7 @@ def wait_readable(step: Readable) -> bool:
     if zmq_poll(watched, 0):
         return True
     if hub is None:
-        poll = new_poll()
-        poll.register(step.descriptor, select.POLLIN)
-        poll.poll(math.ceil(step.seconds * 1000))
+        wait_for_descriptor(step.descriptor, step.seconds)
     else:
         from gevent.socket import wait_read
 
@@ -115,3 +113,13 @@ def wait_readable(step: Readable) -> bool:
             if error is not expired:
                 raise
     return bool(zmq_poll(watched, 0))
+
+
+def wait_for_descriptor(descriptor: int, seconds: float) -> None:
+    """Stops this thread until the descriptor is readable, or the time is up."""
+    if new_poll is None:
+        select_sockets([descriptor], [], [], seconds)
+        return
+    poll = new_poll()  # Outside Windows, `select` takes no descriptor above 1,023.
+    poll.register(descriptor, select.POLLIN)
+    poll.poll(math.ceil(seconds * 1000))

@@ -16,6 +16,8 @@ class BadRequest(ConjugatedError):
 
 
 class UnknownStream(ConjugatedError):
+    """There is no stream of that name."""
+
     code = "unknown_stream"
 
 
@@ -39,6 +41,8 @@ class Refused(ConjugatedError):
 
 
 class OverLimit(Refused):
+    """The request would pass a limit on size, memory or the number of streams."""
+
     code = "over_limit"
 
 
@@ -68,6 +72,8 @@ class Interrupted(Unavailable):
 
 
 class UnknownProducer(ConjugatedError):
+    """The daemon has no record of this producer id. The client deals with it by registering again."""
+
     code = "unknown_producer"
 
 
@@ -78,21 +84,22 @@ class Uncertain(ConjugatedError):
 
 
 _BY_CODE = {
-    kind.code: kind
-    for kind in (BadRequest, UnknownStream, Refused, OverLimit, Forbidden, Unavailable, UnknownProducer, Uncertain)
+    error.code: error
+    for error in (BadRequest, UnknownStream, Refused, OverLimit, Forbidden, Unavailable, UnknownProducer, Uncertain)
 }
 
 
 def from_wire(code: str, message: str) -> ConjugatedError:
+    """Return the exception for an error's code. A code that this version does not know gives the base class."""
     return _BY_CODE.get(code, ConjugatedError)(message)
 
 
 def brief(value: Any) -> str:
-    """A user's value, short enough for a message."""
+    """Return a user's value, short enough for a message."""
     text = repr(value)
     return text if len(text) <= 120 else text[:117] + "..."
 
 
 def refusal(stream: Any, value: Any, reason: str) -> Refused:
-    """Reasons continue the sentence "stream 'x' ..."."""
+    """Return the error for one refused observation. `reason` continues the sentence "stream 'x' ..."."""
     return Refused(f"stream {brief(stream)} {reason}; got {brief(value)}", stream, value, reason)

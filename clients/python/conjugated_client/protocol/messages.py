@@ -1,4 +1,9 @@
-"""The requests of the wire protocol. An operation and its fields are named as the client's method."""
+"""The requests of the wire protocol. An operation and its fields are named as the client's method and its arguments.
+
+A class's tag is the request's "op" on the wire, and msgspec checks each field against its annotation. The daemon
+builds its OpenAPI description and docs/operations.md from these classes, so their names, the order of their fields
+and their docstrings are all public. What each operation does is written beside its handler in the daemon.
+"""
 
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -7,8 +12,8 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 PROTOCOL_VERSION = 1
 FINISHED = 1 << 62  # The number of an import's last request.
 
-Duration = float | str
-Pattern = str | list[str]
+Duration = float | str  # Seconds, or text such as "10m".
+Pattern = str | list[str]  # A shell glob, or exact names.
 Prior = dict[str, Any]
 Level = Annotated[float, Meta(gt=0, lt=1)]
 Counter = Annotated[int, Meta(ge=0)]
@@ -39,11 +44,13 @@ class Array(Struct, array_like=True):
 
     field: str
     type: Literal["f8", "f4", "i8", "i4", "i2", "i1", "u4", "u2", "u1", "bool", "text", "bytes"]
-    columns: Counter = 0
+    columns: Counter = 0  # The width of a matrix, or 0 for one dimension.
 
 
 class Request(Struct, tag_field="op", omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
-    id: int | None = None
+    """The fields that every request takes."""
+
+    id: int | None = None  # The reply repeats it.
     version: int = PROTOCOL_VERSION
     arrays: list[Array] = []
 
@@ -52,8 +59,11 @@ class Change(Request, kw_only=True):
     """A request that is answered after the commit; with a producer's number, it is applied once."""
 
     producer: str | None = None
-    sequence: Counter | None = None
-    floor: Counter | None = None
+    sequence: Counter | None = None  # The producer's number for this change.
+    floor: Counter | None = None  # The lowest of its numbers that has no ack yet.
+
+
+# Producers, and the progress of file imports
 
 
 class Register(Change, tag="register"):
@@ -90,6 +100,9 @@ class Flush(Change, tag="flush"):
     pass
 
 
+# Observing
+
+
 class Observe(Change, tag="observe"):
     stream: str
     value: Any
@@ -105,8 +118,8 @@ class ObserveMany(Change, tag="observe_many"):
 
     stream: Any = None
     values: Any = None
-    codes: Any = None
-    labels: list[Any] | None = None
+    codes: Any = None  # For each value, the position of its name in `stream`.
+    labels: list[Any] | None = None  # With these, each value is the position of a label.
     weight: Any = None
     at: Any = None
     trials: Any = None
@@ -116,6 +129,9 @@ class ObserveMany(Change, tag="observe_many"):
     time: float | None = None  # When the batch was formed, by the producer's clock.
     settings: Settings | None = None  # For new streams whose rule names no model.
     age: Annotated[float, Meta(ge=0, le=1e9)] | None = None  # Seconds from forming the batch to sending this copy.
+
+
+# Creating, changing and correcting streams
 
 
 class Create(Change, tag="create"):
@@ -188,7 +204,12 @@ class Merge(Change, tag="merge"):
     summary: Summary
 
 
+# Estimates
+
+
 class Read(Request):
+    """A question about one stream, as of the time `at`, and under `prior` in place of its own."""
+
     stream: str
     at: float | None = None
     prior: Prior | None = None
@@ -232,6 +253,9 @@ class Combine(Request, tag="combine"):
     level: Level = 0.95
     at: float | None = None
     prior: Prior | None = None
+
+
+# Predictions and decisions
 
 
 class Predict(Read, tag="predict"):
@@ -310,6 +334,9 @@ class Mcmc(Request, tag="mcmc"):
     at: float | None = None
 
 
+# Monitoring, and the dashboard
+
+
 class QueryMany(Request, tag="query_many"):
     streams: Annotated[list[str], Meta(max_length=1000)]
 
@@ -351,6 +378,9 @@ class Status(Request, tag="status"):
     pass
 
 
+# Backup and restore
+
+
 class Backup(Request, tag="backup"):
     """Without `copy`, freezes a copy of the state; with it, fetches one piece of that copy."""
 
@@ -366,8 +396,8 @@ class Configured(NamedTuple):
 
 
 class Load(Change, tag="load"):
-    """With "continue", the parcel holds more labels of the one stream that the last parcel began."""
+    """With "continue", the batch holds more labels of the one stream that the last batch began."""
 
-    parcel: Any = None
+    parcel: Any = None  # A packed stream batch.
     existing: Literal["refuse", "replace", "continue"] = "refuse"
     configured: list[Configured] = []
