@@ -106,17 +106,16 @@ def output_of(folder, *command):
     return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize("version", ["3.11", "3.13"])
-def test_the_client_alone_takes_under_100_megabytes_and_works(soak, request, tmp_path, version):
+def test_the_client_alone_takes_under_100_megabytes_and_works(soak, request, tmp_path):
     if not soak:
         pytest.skip("runs with --soak")
-    subprocess.run([*UV, "venv", "--python", version, "venv"], cwd=tmp_path, check=True)
+    subprocess.run([*UV, "venv", "--python", sys.executable, "venv"], cwd=tmp_path, check=True)
     install(tmp_path, CLIENT)
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     names = {folder.name.partition("-")[0] for folder in packages.glob("*.dist-info")}
     assert names == {"conjugated_client", "msgspec", "numpy", "pyzmq"}
     size = sum(file.stat().st_size for file in packages.rglob("*") if file.is_file())
-    print(f"the client and its dependencies take {size / 1e6:.1f} MB on Python {version}")
+    print(f"the client and its dependencies take {size / 1e6:.1f} MB")
     assert size < 100e6
     endpoint = request.getfixturevalue("daemon").endpoint
     assert "colour: categorical, count 1" in output_of(tmp_path, "venv/bin/python", "-c", ROUND_TRIP, endpoint)

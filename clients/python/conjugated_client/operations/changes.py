@@ -102,8 +102,8 @@ class Changes(Requester):
     ) -> int:
         """Change the settings of streams, and keep their data.
 
-        A setting that is left out stays as it is, and None restores its default. A glob, or a name that does not
-        exist yet, also applies to streams that are created later.
+        A setting that is left out stays as it is, and None restores its default. A glob also applies to streams that
+        are created later.
 
         Args:
             pattern: A shell glob, or a list of exact names.
@@ -120,6 +120,7 @@ class Changes(Requester):
             How many streams matched.
 
         Raises:
+            UnknownStream: A stream in the list does not exist.
             Refused: A matching stream cannot take the change. Then none is changed.
             Unavailable: The daemon did not answer in time.
 

@@ -165,7 +165,7 @@ class Estimation(Requester):
 
         Raises:
             UnknownStream: A stream in the list does not exist.
-            Refused: The streams' settings differ.
+            Refused: No stream matches, or the streams' settings differ.
             Unavailable: The daemon did not answer in time.
 
         Example:
