@@ -17,7 +17,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .native import clock, start_thread
+from .native import clock, register_at_fork, start_thread
 
 # How long a terminated child waits for a daemon that does not answer.
 TERMINATED_SECONDS = 3.0
@@ -86,6 +86,8 @@ def protect_child() -> bool:
         _is_child = True
         if util.is_exiting():  # Its finalizers have run, and it only waits for threads such as this one.
             _finish_after_threads()
+    if not hasattr(faulthandler, "register"):  # Windows terminates a process without any signal that could be caught.
+        return True
     if _sigterm_is_default():
         _watch_for_sigterm()
     return _owns_sigterm()
@@ -183,4 +185,4 @@ def _reset_after_fork() -> None:
 
 atexit.register(_load_numpy_helpers)
 atexit.register(_finish_all)
-os.register_at_fork(before=_release_sigterm, after_in_parent=_catch_sigterm, after_in_child=_reset_after_fork)
+register_at_fork(before=_release_sigterm, after_in_parent=_catch_sigterm, after_in_child=_reset_after_fork)
