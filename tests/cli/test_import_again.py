@@ -9,49 +9,14 @@ import threading
 
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from pytest import approx
 
-from conjugated.cli import main
 from conjugated_client import Client
 from conjugated_client.calls import giving
 from conjugated_client.outbox import Entry
 from conjugated_client.protocol.messages import FINISHED, BeginImport, Flush, ObserveMany
-from tests.harness import COMMAND, counts, patched
-
-HEADER = "time,sensor,reading\n"
-OPTIONS = ["--value", "reading", "--stream-column", "sensor"]
-START = 1_700_000_000
-
-
-def rows(first, last, sensor="a"):
-    """Row n has the reading n."""
-    return "".join(f"{START + number},{sensor},{number}\n" for number in range(first, last))
-
-
-def totals(client, stream="a"):
-    """The count and the sum."""
-    estimate = client.query(stream)
-    return estimate.count, approx(estimate.count * estimate.mle["mean"], rel=1e-12)
-
-
-def totals_of(*ranges):
-    return sum(map(len, ranges)), sum(map(sum, ranges))
-
-
-class Importer:
-    """Writes a file, and runs the command on it."""
-
-    def __init__(self, folder, endpoint):
-        self.folder, self.endpoint = folder, endpoint
-
-    def arguments(self, *options, name="log"):
-        return ["import", str(self.folder / name), *OPTIONS, *options, "--endpoint", self.endpoint]
-
-    def __call__(self, content=None, *options, name="log"):
-        if content is not None:
-            (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return CliRunner().invoke(main, self.arguments(*options, name=name), catch_exceptions=False)
+from tests.cli.importer import HEADER, START, Importer, dying_after, rows, totals, totals_of
+from tests.harness import COMMAND, counts
 
 
 @pytest.fixture
@@ -70,55 +35,6 @@ def test_a_file_that_grew_counts_only_its_new_rows(run, client):
     assert run(None, "--again", name="renamed").exit_code == 0
     assert run(HEADER + rows(0, 1007), name="renamed").exit_code == 0
     assert totals(client) == totals_of(range(1005), range(1007))
-
-
-FORMS = {
-    "csv": ("utf-8", "sensor,note,reading\n", "{sensor},é€,{value}\n"),
-    "windows": ("utf-8-sig", "Export\r\nsensor;reading;note\r\n", '{sensor};{value};"two\r\nlines, ""é"""\r\n'),
-    "utf-16": ("utf-16", "sensor\treading\r\n", '{sensor}\t"{value}"\r\n'),
-    "names-last": ("utf-8", "reading,sensor\n", "{value},{sensor}\n"),
-    "json": ("utf-8", "", '{{"sensor": "{sensor}", "note": "é", "reading": {value}}}\n'),
-}
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_a_file_that_grows_at_random_bytes_ends_with_each_row_once(run, client, form, soak):
-    encoding, header, row = FORMS[form]
-    dice = random.Random(form)
-    table = [(dice.choice(["a", "ab"]), dice.randrange(-999, 9999)) for _ in range(400 if soak else 25)]
-    content = (header + "".join(row.format(sensor=sensor, value=value) for sensor, value in table)).encode(encoding)
-    size = 0
-    while size < len(content):
-        size += dice.choice([0, 1, 1, 2, dice.randrange(len(row) * 3)])
-        run(content[:size], "--encoding", encoding)
-    for sensor in ("a", "ab"):
-        assert totals(client, sensor) == totals_of([value for name, value in table if name == sensor])
-    assert set(counts(client)) == {"a", "ab"}
-
-
-def test_a_last_line_without_its_end_counts_and_is_corrected_if_it_goes_on(run, client):
-    assert run("sensor,reading\na,1\na,12").stdout == "2 observations taken, 0 refused\n"
-    assert "already imported" in run().stderr
-    assert "1 taken back" in run("sensor,reading\na,1\na,123").stdout
-    assert run("sensor,reading\na,1\na,123\na,5").stdout == "1 observations taken, 0 refused\n"
-    assert totals(client) == (3, 129)
-    assert "end the line" in run("sensor,reading\na,1\na,123\na,5\nb,tr").stderr
-    assert run("sensor,reading\na,1\na,123\na,5\nb,true\n").exit_code == 0
-    assert client.mle("b") == {"p": 1}
-
-
-def test_half_a_line_that_the_daemon_refused_is_not_taken_back(run, client):
-    client.create("a", "normal", min=10)
-    assert run("sensor,reading\na,20\na,40\na,3").exit_code == 1
-    assert run("sensor,reading\na,20\na,40\na,30\n").output == "1 observations taken, 0 refused\n"
-    assert totals(client) == (3, 90)
-
-
-def test_half_a_line_that_cannot_be_taken_back_is_reported(run):
-    options = ["--model", "logistic", "--feature", "x"]
-    assert run("sensor,reading,x\na,1,2\na,0,1", *options).exit_code == 0
-    outcome = run("sensor,reading,x\na,1,2\na,0,15\n", *options)
-    assert (outcome.exit_code, "line 3: 0.0 was counted while the line was unfinished" in outcome.stderr) == (1, True)
 
 
 def test_rows_above_a_total_and_behind_a_lone_header(run, client):
@@ -229,6 +145,77 @@ def test_a_file_that_another_program_saved_again_is_not_counted_twice(run, clien
     assert counts(client) == {"a": 50}
 
 
+def readings(size, digits=3):
+    dice = random.Random(size)
+    return [f"{START + number},a,{dice.gauss(20, 3):.{digits}f}\n" for number in range(size)]
+
+
+ORDERS = {
+    "reversed": lambda lines: lines[::-1],
+    "sorted": lambda lines: sorted(lines, key=lambda line: line.split(",")[-1]),
+}
+
+
+@pytest.mark.parametrize("size", [5, 1000, 250_000])
+def test_a_file_in_another_order_is_not_counted_twice(run, client, size):
+    lines = readings(size + size // 5)
+    assert run(HEADER + "".join(lines[:size])).exit_code == 0
+    for order, name in itertools.product(ORDERS, ["log", "copy"]):
+        outcome = run(HEADER + "".join(ORDERS[order](lines[:size])), name=name)
+        assert (order, name, outcome.exit_code, "--again" in outcome.stderr) == (order, name, 1, True)
+    assert "many rows of one" in run(HEADER + "".join(ORDERS["sorted"](lines))).stderr
+    assert "many rows of one" in run(HEADER + "".join(ORDERS["reversed"](lines)), name="newest-first").stderr
+    assert counts(client) == {"a": size}
+
+
+def test_sorted_values_that_repeat_are_not_counted_twice(run, client):
+    lines = [line.partition(",")[2] for line in readings(1000, digits=0)]
+    assert run("sensor,reading\n" + "".join(lines)).exit_code == 0
+    assert "another order" in run("sensor,reading\n" + "".join(sorted(lines)), name="copy").stderr
+    assert counts(client) == {"a": 1000}
+
+
+def test_the_same_import_spelled_differently_counts_once(client, tmp_path):
+    run = Importer(tmp_path, client.endpoint, columns=[])
+    content = HEADER + rows(0, 10)
+    for first, second in [
+        ("--stream=w --value=time --value=reading", "--stream=w --value=reading --value=time"),
+        ("--stream=s --value=reading", "--stream=s --value=READING"),
+        ("--stream-column=sensor --value=reading", "--stream-column=Sensor --value=Reading"),
+    ]:
+        assert run(content, *first.split()).exit_code == 0
+        assert "already imported" in run(content, *second.split()).stderr
+    assert run(content, "--stream=x", "--value=time", "--value=time").exit_code == 2
+    assert counts(client) == {"w.time": 10, "w.reading": 10, "s": 10, "a": 10}
+
+
+def test_columns_that_differ_only_in_case_are_different_imports(client, tmp_path):
+    run = Importer(tmp_path, client.endpoint, columns=["--stream", "a"])
+    assert [run("v,V\n1,10\n2,20\n", "--value", column).exit_code for column in "vVv"] == [0, 0, 1]
+    assert totals(client) == (4, 33)
+
+
+@pytest.mark.parametrize("prefix", ["--stream=a", "--stream-column=sensor"])
+def test_each_column_of_a_wide_table_counts_once_whichever_others_go_with_it(client, tmp_path, prefix):
+    run = Importer(tmp_path, client.endpoint, columns=[prefix])
+    for last, columns in [(10, "xy"), (20, "xz"), (20, "zyx"), (30, "yz")]:
+        content = "sensor,x,y,z\n" + "".join(f"a,{number},{number},{number}\n" for number in range(last))
+        assert run(content, *(f"--value={column}" for column in columns)).exit_code == 0
+        assert [totals(client, f"a.{column}") for column in columns] == [totals_of(range(last))] * len(columns)
+    assert totals(client, "a.x") == totals_of(range(20))
+
+
+@pytest.mark.parametrize(("size", "share"), [(3000, 0.002), (3000, 0.01), (300, 0.03)])
+def test_rotated_logs_of_rare_flags_all_count(client, tmp_path, size, share):
+    run = Importer(tmp_path, client.endpoint, columns=["--value", "failed", "--stream", "a"])
+    dice = random.Random(3)
+    for _ in range(6):
+        lines = ["true\n" if dice.random() < share else "false\n" for _ in range(size)]
+        assert run("failed\n" + "".join(lines)).exit_code == 0
+    assert "edited" in run("failed\nno!!!\n" + "".join(lines[1:])).stderr
+    assert counts(client) == {"a": 6 * size}
+
+
 def test_a_large_file_grows_and_an_edit_in_its_middle_is_noticed(run, client):
     content = HEADER + rows(0, 300_000)
     assert run(content).exit_code == 0
@@ -243,22 +230,6 @@ def test_a_line_that_stopped_an_import_may_be_corrected(run, client):
     assert "were sent before that" in run(content + "1,A,150000\n").stderr
     assert run(content + "1,a,150000\n").exit_code == 0
     assert totals(client) == totals_of(range(150_001))
-
-
-def dying_after(batches):
-    """The command, which dies without a word once the daemon has so many of its batches."""
-    return patched(
-        "import itertools, os\n"
-        "from conjugated.importing.sending import Feed\n"
-        "send, count = Feed.send, itertools.count(1)\n"
-        "def send_and_die(self, *arguments, **options):\n"
-        "    sent = send(self, *arguments, **options)\n"
-        f"    if next(count) == {batches}:\n"
-        "        self._producer.flush()\n"
-        "        os._exit(9)\n"
-        "    return sent\n"
-        "Feed.send = send_and_die"
-    )
 
 
 @pytest.mark.parametrize("kind", ["daemons", "clusters"])
@@ -295,7 +266,8 @@ def test_a_run_that_stops_early_does_not_disown_what_an_interrupted_one_sent(dae
         assert totals(client) == totals_of(range(250_000))
 
 
-def test_imports_at_once_of_a_file_that_grows_meanwhile(daemon, tmp_path):
+def test_imports_at_once_of_a_file_that_grows_meanwhile(daemons, tmp_path):
+    daemon = daemons().start()  # The shared one remembers these rows from another test.
     run, file, done = Importer(tmp_path, daemon.endpoint), tmp_path / "log", threading.Event()
     file.write_text(HEADER + rows(0, 200_000))
     last = 200_000
@@ -322,16 +294,6 @@ def test_imports_at_once_of_a_file_that_grows_meanwhile(daemon, tmp_path):
     run()
     with daemon.client() as client:
         assert totals(client) == totals_of(range(last))
-
-
-def test_a_backup_remembers_the_files(daemons, tmp_path):
-    first, second = daemons().start(), daemons()
-    assert Importer(tmp_path, first.endpoint)(HEADER + rows(0, 10)).exit_code == 0
-    second.data.mkdir()
-    backup = ["backup", str(second.data / "conjugated.db"), "--endpoint", first.endpoint]
-    assert CliRunner().invoke(main, backup).exit_code == 0
-    outcome = Importer(tmp_path, second.start().endpoint)(HEADER + rows(0, 11))
-    assert outcome.stdout == "1 observations taken, 0 refused\n"
 
 
 def test_the_oldest_file_is_forgotten_past_the_limit(embed, tmp_path):

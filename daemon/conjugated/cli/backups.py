@@ -1,9 +1,14 @@
-"""Commands that copy streams out of a running daemon, and into one."""
+"""Commands that copy streams out of a running daemon, and into one.
+
+`backup` and `restore` use a data file, and `export` and `load` the portable file. Either holds the streams, what
+`configure` said, and the progress of the imports that fed the streams. The engine takes long to import, so this
+module imports it only once one of these commands runs.
+"""
 
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 
 import click
 import msgspec
@@ -15,59 +20,15 @@ from conjugated_client.protocol.messages import Backup, Configured, Load
 from .common import with_client
 
 if TYPE_CHECKING:
+    from ..importing.transfer import Imports
     from ..storage.portable import Contents
     from ..storage.state import State
+    from ..streams.stream_batches import StreamBatch
 
 file_argument = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 pattern_option = click.option("--pattern", default="*", help="Only the streams that match this shell glob.")
-_anything = msgspec.msgpack.decode
-
-
-def _fetch(client: Client) -> Iterator[bytes]:
-    first = client.perform(Backup(), _anything)
-    yield first["content"]
-    for piece in range(1, first["pieces"]):
-        yield client.perform(Backup(first["copy"], piece), _anything)["content"]
-
-
-def _contents(state: "State", pattern: str) -> "Contents":
-    from ..storage.portable import Contents
-    from ..streams.stream_batches import each_stream_batch
-
-    stream_batches = (
-        stream_batch for stream_batch, _ in each_stream_batch(state.streams, state.streams.select(pattern))
-    )
-    return Contents(
-        stream_batches, [Configured(override.pattern, override.changes) for override in state.streams.overrides]
-    )
-
-
-def _send(client: Client, contents: "Contents", pattern: str, replace: bool) -> int:
-    from ..streams.packed import pack
-    from ..streams.patterns import Glob
-
-    stream_batches = [
-        stream_batch.only(Glob(pattern).matches(stream_batch.names)) for stream_batch in contents.stream_batches
-    ]
-    names = {name for stream_batch in stream_batches for name in stream_batch.names.tolist()}
-    if not names and pattern != "*":
-        raise Refused(f"no stream in the file matches {brief(pattern)}")
-    if not replace and (taken := names.intersection(client.table(pattern, [])["stream"])):
-        raise Refused(
-            f"{len(taken)} of the streams exist, such as {brief(min(taken))}: nothing was loaded; see --replace"
-        )
-    for stream_batch in stream_batches:
-        for piece, continues in stream_batch.pieces():
-            existing: Any = "continue" if continues else "replace" if replace else "refuse"
-            client.perform(Load(parcel=pack(piece), existing=existing), _anything)
-    if pattern == "*":
-        client.perform(Load(configured=contents.configured), _anything)
-    return len(names)
-
-
-def _check_replaceable(file: Path) -> None:
-    if Path(f"{file}-wal").exists() or Path(f"{file}-mark").exists():
-        raise Refused(f"{file} is a daemon's own data file: choose another name")
+_any_result = msgspec.msgpack.decode
+_CLUSTER_TRIES = 3
 
 
 @click.command()
@@ -78,7 +39,7 @@ def backup(client: Client, file: Path) -> None:
     from ..storage.journal import write_data_file
 
     _check_replaceable(file)
-    write_data_file(file, _fetch(client))
+    write_data_file(file, _fetch_state(client))
     click.echo(f"wrote {file}, {file.stat().st_size} bytes")
 
 
@@ -88,9 +49,13 @@ def backup(client: Client, file: Path) -> None:
 @with_client
 def restore(client: Client, file: Path, pattern: str) -> None:
     """Put streams back as they are in a backup. Other streams stay as they are."""
+    from ..importing.transfer import Imports
     from ..storage.journal import read_data_file
 
-    click.echo(f"restored {_send(client, _contents(read_data_file(file), pattern), pattern, replace=True)} streams")
+    state = read_data_file(file)
+    imports = Imports.of_records(state.producers.snapshot())
+    count = _put_back(client, _contents_of(state, "*"), imports, pattern, replace=True)
+    click.echo(f"restored {count} streams")
 
 
 @click.command()
@@ -99,12 +64,19 @@ def restore(client: Client, file: Path, pattern: str) -> None:
 @with_client
 def export(client: Client, file: Path, pattern: str) -> None:
     """Write streams' settings and statistics as JSON Lines."""
+    from ..importing.transfer import Imports
     from ..storage.portable import write_portable
     from ..storage.state import State
 
     _check_replaceable(file)
-    state = State((piece, True) for piece in _fetch(client))
-    click.echo(f"exported {write_portable(file, _contents(state, pattern), time.time())} streams")
+    state = State((piece, True) for piece in _fetch_state(client))
+    imports = Imports.of_records(state.producers.snapshot())
+    if pattern != "*":
+        exported = _names_in(state, pattern)
+        imports.narrow(exported, others=_names_in(state, "*") - exported)
+    contents = _contents_of(state, pattern)._replace(imports=imports.as_messages())
+    count = write_portable(file, contents, time.time())
+    click.echo(f"exported {count} streams")
 
 
 @click.command()
@@ -114,6 +86,104 @@ def export(client: Client, file: Path, pattern: str) -> None:
 @with_client
 def load(client: Client, file: Path, pattern: str, replace: bool) -> None:
     """Create the streams in a file that `export` wrote."""
+    from ..importing.transfer import Imports
     from ..storage.portable import read_portable
 
-    click.echo(f"loaded {_send(client, read_portable(file), pattern, replace)} streams")
+    contents = read_portable(file)
+    count = _put_back(client, contents, Imports(contents.imports), pattern, replace)
+    click.echo(f"loaded {count} streams")
+
+
+def _check_replaceable(file: Path) -> None:
+    if Path(f"{file}-wal").exists() or Path(f"{file}-mark").exists():
+        raise Refused(f"{file} is a daemon's own data file: choose another name")
+
+
+def _fetch_state(client: Client) -> Iterator[bytes]:
+    """The pieces of a data file with the state of a daemon or a cluster."""
+    if "cluster" in client.status():
+        return _fetch_cluster_state(client)
+    return _fetch_copy(client)
+
+
+def _fetch_copy(client: Client) -> Iterator[bytes]:
+    first = client.perform(Backup(), _any_result)
+    yield first["content"]
+    for piece in range(1, first["pieces"]):
+        yield client.perform(Backup(first["copy"], piece), _any_result)["content"]
+
+
+def _fetch_cluster_state(client: Client) -> Iterator[bytes]:
+    """A cluster's copy has only its streams. The imports fit them if they were the same before and after it."""
+    from ..importing.transfer import Imports
+    from ..storage.state import in_pieces
+
+    for attempt in range(_CLUSTER_TRIES):
+        time.sleep(attempt)  # This gives a running import the time to end.
+        earlier = Imports.fetch(client)
+        pieces = list(_fetch_copy(client))
+        imports = Imports.fetch(client)
+        if not imports.doubt_what_moved(earlier):
+            break
+    else:
+        click.echo(
+            "an import is unfinished, so its file cannot go on from this copy: let it finish, and copy again", err=True
+        )
+    yield from pieces
+    yield from in_pieces(imports.as_records())
+
+
+def _names_in(state: "State", pattern: str) -> set[str]:
+    return set(state.streams.names.texts.take(state.streams.select(pattern)).tolist())
+
+
+def _contents_of(state: "State", pattern: str) -> "Contents":
+    """The matching streams and what `configure` said, without the imports."""
+    from ..storage.portable import Contents
+    from ..streams.stream_batches import each_stream_batch
+
+    chosen = state.streams.select(pattern)
+    stream_batches = (stream_batch for stream_batch, _ in each_stream_batch(state.streams, chosen))
+    configured = [Configured(override.pattern, override.changes) for override in state.streams.overrides]
+    return Contents(stream_batches, configured, imports=[])
+
+
+def _put_back(client: Client, contents: "Contents", imports: "Imports", pattern: str, replace: bool) -> int:
+    """Loads the matching streams and then their imports' progress. Gives the number of streams."""
+    from ..importing.transfer import Restoration
+    from ..streams.patterns import Glob
+
+    glob = Glob(pattern)
+    chosen: list[StreamBatch] = []
+    names_in_file: set[str] = set()
+    for stream_batch in contents.stream_batches:
+        names_in_file.update(stream_batch.names.tolist())
+        chosen.append(stream_batch.only(glob.matches(stream_batch.names)))
+    names = {name for stream_batch in chosen for name in stream_batch.names.tolist()}
+    is_whole = pattern == "*"
+    if not names and not is_whole:
+        raise Refused(f"no stream in the file matches {brief(pattern)}")
+    existing = set(client.table("*", [])["stream"])
+    if not replace and (taken := names & existing):
+        raise Refused(
+            f"{len(taken)} of the streams exist, such as {brief(min(taken))}: nothing was loaded; see --replace"
+        )
+
+    restoration = Restoration(client, imports, names, (existing | names_in_file) - names, is_whole)
+    for stream_batch in chosen:
+        _load_streams(client, stream_batch, "replace" if replace else "refuse")
+    if is_whole:
+        client.perform(Load(configured=contents.configured), _any_result)
+    if not restoration.finish():
+        raise Refused(
+            "a file was imported while the streams were being put back, so its rows may be miscounted: "
+            "pause the imports and run this again, with --replace if it is `load`"
+        )
+    return len(names)
+
+
+def _load_streams(client: Client, stream_batch: "StreamBatch", existing: Literal["replace", "refuse"]) -> None:
+    from ..streams.packed import pack
+
+    for piece, continues in stream_batch.pieces():
+        client.perform(Load(parcel=pack(piece), existing="continue" if continues else existing), _any_result)

@@ -1,4 +1,4 @@
-"""The command's options."""
+"""`conjugated import`: its options and their checks. The work is done in the package `importing`."""
 
 import codecs
 import os
@@ -50,6 +50,8 @@ def import_file(
         raise click.UsageError("give --stream or --stream-column, not both")
     if not (given["stream"] or given["stream_column"] or len(values) > 1):
         raise click.UsageError("give --stream NAME or --stream-column COLUMN")
+    if len(set(values)) < len(values):
+        raise click.UsageError("give each --value column once")
     if given["until"] and not given["at"]:
         raise click.UsageError("--until needs --time")
     is_file = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
@@ -87,7 +89,10 @@ def import_file(
 
 
 def _moment(text: str | None, zone: zoneinfo.ZoneInfo) -> float | None:
-    if text is None or text.replace(".", "", 1).isdecimal():
-        return text and float(text)  # type: ignore[return-value]
+    """Unix seconds from a number of them, or from an ISO 8601 time that is in `zone` unless it names its own."""
+    if text is None:
+        return None
+    if text.replace(".", "", 1).isdecimal():
+        return float(text)
     moment = datetime.fromisoformat(text)
     return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()

@@ -8,7 +8,7 @@ from conjugated_client.protocol.errors import Refused, brief
 BLOCK_BYTES = 1 << 21
 BLOCK_VALUES = 1 << 17
 LONGEST_ROW_BYTES = 1 << 21
-TITLE_LINES = 100
+TITLE_LINES = 100  # How far down the header may be.
 
 
 class Position(NamedTuple):
@@ -19,9 +19,11 @@ class Position(NamedTuple):
 
 
 class Block(NamedTuple):
+    """Some thousands of rows, as columns."""
+
     columns: dict[str, Any]  # Arrow arrays, by the names that were asked for.
     lines: Sequence[int]  # Of each row.
-    faults: list[tuple[int, str]]  # Lines that are no rows.
+    faults: list[tuple[int, str]]  # Lines that are no rows, and why.
     # Where the next row begins. None for a last line that has no line end, since its writer may yet add to it.
     end: Position | None
     delimiter: str = ","
@@ -31,12 +33,18 @@ class OpenQuote(Refused):
     """The input ends inside a quoted field, which its writer may yet close."""
 
 
-def find_columns(header: Sequence[Any], wanted: Sequence[str]) -> list[int] | None:
-    """Where the columns are: by their exact names, or else whatever their case and padding."""
+def folded(title: str) -> str:
+    """A column's name without its case and padding."""
+    return title.strip().casefold()
+
+
+def find_columns(header: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
+    """Where the columns are: by their exact names, or else whatever their case and padding. None if one is missing."""
     positions = []
     for name in wanted:
-        found = [i for i, title in enumerate(header) if title == name]
-        found = found or [i for i, title in enumerate(header) if title.strip().casefold() == name.strip().casefold()]
+        found = [position for position, title in enumerate(header) if title == name]
+        if not found:
+            found = [position for position, title in enumerate(header) if folded(title) == folded(name)]
         if len(found) > 1:
             raise Refused(f"{len(found)} columns are named {brief(name)}")
         if not found:

@@ -1,6 +1,11 @@
-"""Whether a column's cells are numbers, true and false, or labels, stream by stream."""
+"""Whether a column's cells are numbers, true and false, or labels.
+
+That is decided for each stream, since one column may feed streams of several models. A stream's model decides its
+type. For a new stream without one, the majority of its first values does.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,112 +15,153 @@ from conjugated_client.calls import giving
 from conjugated_client.protocol.errors import brief
 from conjugated_client.protocol.messages import Preview
 
-from .locale_parsing import Spellings, as_text, example, matching
+from .arrays import ArrowArray, Codes, Floats, Mask, as_text, example, matching
+from .locale_parsing import NearDuplicates
 from .plan import Plan
 
-NUMBERS, FLAGS, LABELS = SORTS = range(3)
-_SORT_OF_MODEL = {"categorical": LABELS, "bernoulli": FLAGS}
-_TRUE, _FALSE = "(?i)^(true|yes|t|y)$", "(?i)^(false|no|f|n)$"
+
+class ColumnType(IntEnum):
+    """The values are part of a batch's number, so an interrupted import resumes only while they stay the same."""
+
+    NUMBERS = 0
+    FLAGS = 1
+    LABELS = 2
+
+
+_TYPE_OF_MODEL = {"categorical": ColumnType.LABELS, "bernoulli": ColumnType.FLAGS}
+_TRUE = "(?i)^(true|yes|t|y)$"
+_FALSE = "(?i)^(false|no|f|n)$"
 _MISSING = r"(?i)^(|na|n/a|#n/a|nan|null|none|-+|\?)$"
-_NUMBER_WITH_UNIT = r"^[^\pL\d]{0,3}\d[\d.,' ]*[^\d]{0,4}$|^[A-Z]{3} ?\d[\d.,' ]*[.,]\d+$"
+_NUMBER_WITH_UNIT = r"^[^\pL\d]{0,3}\d[\d.,' ]*[^\d]{0,4}$|^[A-Z]{3} ?\d[\d.,' ]*[.,]\d+$"  # $12, 45% or EUR 1.50.
+_STATUS_CLASS = r"(?i)^\dxx$"  # HTTP's 2xx looks like a number with a unit, but is a label.
+_NAMES_IN_PREVIEW = 2000
 
 
-class Accumulators(NamedTuple):
+class Cells(NamedTuple):
     """One column of values in a block."""
 
-    names: list[str]
-    codes: Any  # For each row, its stream's position in `names`.
-    column: Any
-    numbers: Any
-    usable: Any
+    names: list[str]  # Of the streams that it feeds.
+    codes: Codes  # For each row, its stream's position in `names`.
+    column: ArrowArray
+    numbers: Floats  # NaN where a cell is no number. A vector has a row of them.
+    usable: Mask
     lines: Sequence[int]
-    may_be_cut: bool  # A writer may be in the middle of this row.
+
+    def count_by_stream(self, chosen: Mask) -> Any:
+        """For each stream, how many of the chosen rows are its own."""
+        return np.bincount(self.codes[chosen], minlength=len(self.names))
 
 
-class Sorter:
-    """A stream's model decides its sort; for a new stream, most of its first values do."""
+class TypedRows(NamedTuple):
+    """The rows of a column that have one type."""
+
+    column_type: ColumnType
+    rows: Any  # Their positions in the block, or a slice of all.
+    codes: Codes
+    values: Any
+
+
+class ColumnTypes:
+    """Remembers each stream's type from block to block, and splits a column's rows by it."""
 
     def __init__(self, plan: Plan, client: Client, refuse: Callable[[int, str], None]) -> None:
-        self.plan, self.client, self.refuse = plan, client, refuse
-        self._names = Spellings()
-        self._sorts: dict[str, int | None] = {}
+        self._plan = plan
+        self._client = client
+        self._refuse = refuse
+        self._names = NearDuplicates()
+        self._types: dict[str, ColumnType | None] = {}  # None until the stream's values decide.
 
-    def split(self, cells: Accumulators, may_be_blank: bool) -> Iterator[tuple[int, Any, Any]]:
-        """Each sort that occurs, with its rows and their values."""
-        names, numbers, usable = cells.names, cells.numbers, cells.usable
-        self._learn([name for name in names if name not in self._sorts])
-        known = [self._sorts[name] for name in names]
-        is_number = np.isfinite(numbers) if numbers.ndim == 1 else np.ones(len(numbers), bool)
-        if LABELS in known or not is_number.all():
-            yield from self._split_mixed(cells, is_number, may_be_blank)
+    def split(self, cells: Cells) -> Iterator[TypedRows]:
+        """The usable rows of each type that occurs. Cells that do not fit their stream's type are refused."""
+        self._look_up([name for name in cells.names if name not in self._types])
+        types = [self._types[name] for name in cells.names]
+        is_vector = cells.numbers.ndim > 1
+        is_number = np.ones(len(cells.numbers), bool) if is_vector else np.isfinite(cells.numbers)
+        if ColumnType.LABELS in types or not is_number.all():
+            yield from self._split_mixed(cells, is_number)
             return
-        if None in known:
-            self._sorts |= {name: NUMBERS for name, sort in zip(names, known, strict=True) if sort is None}
-        if usable.any():
-            rows = slice(None) if usable.all() else np.flatnonzero(usable)
-            yield NUMBERS, rows, numbers[rows]
 
-    def _split_mixed(self, cells: Accumulators, is_number: Any, may_be_blank: bool) -> Iterator[tuple[int, Any, Any]]:
-        texts, numbers, usable = as_text(cells.column), cells.numbers, cells.usable
-        flags, blank = with_flags(np.full(len(texts), np.nan), texts), matching(texts, "^$")
+        # The usual block has only numbers, and needs no look at its texts.
+        if None in types:
+            undecided = [name for name in cells.names if self._types[name] is None]
+            self._types |= dict.fromkeys(undecided, ColumnType.NUMBERS)
+        if cells.usable.any():
+            rows = slice(None) if cells.usable.all() else np.flatnonzero(cells.usable)  # A slice copies nothing.
+            yield TypedRows(ColumnType.NUMBERS, rows, cells.codes[rows], cells.numbers[rows])
+
+    def _split_mixed(self, cells: Cells, is_number: Mask) -> Iterator[TypedRows]:
+        texts = as_text(cells.column)
+        numbers = cells.numbers
+        flags = with_flags(np.full(len(texts), np.nan), texts)
+        is_blank = matching(texts, "^$")
         self._vote(cells, texts, is_number, np.isfinite(flags))
-        sorts = np.array([self._sorts[name] or NUMBERS for name in cells.names])[cells.codes]
-        takes_flags = np.array([self._sorts[name] == FLAGS for name in cells.names])
-        labelled = (sorts == LABELS) & ~blank
-        flagged = np.isfinite(flags) & (sorts != LABELS)
-        is_number &= sorts != LABELS
-        for row in np.flatnonzero(usable & ~(labelled | flagged | is_number | (blank & may_be_blank))).tolist():
-            cause = "the value is empty" if blank[row] else f"{brief(texts[row].as_py())} is not a number"
-            self.refuse(cells.lines[row], cause)
-        if "trials" not in self.plan.extras:
+
+        stream_types = np.array([self._types[name] or ColumnType.NUMBERS for name in cells.names])
+        takes_labels = (stream_types == ColumnType.LABELS)[cells.codes]
+        is_label = takes_labels & ~is_blank
+        is_flag = ~takes_labels & np.isfinite(flags)
+        is_number = ~takes_labels & is_number
+        is_skipped = is_blank & self._plan.is_wide
+        for row in np.flatnonzero(cells.usable & ~(is_label | is_flag | is_number | is_skipped)).tolist():
+            cause = "the value is empty" if is_blank[row] else f"{brief(texts[row].as_py())} is not a number"
+            self._refuse(cells.lines[row], cause)
+
+        if "trials" not in self._plan.extras:
             # Among true and false, a 1 must not be what creates the stream. The block alone decides this, so that
             # an import that resumes once the stream exists puts each row in the same batch as before.
-            has_flags = np.bincount(cells.codes[flagged & usable], minlength=len(cells.names)) > 0
-            flagged |= (has_flags & takes_flags)[cells.codes] & ((numbers == 0) | (numbers == 1))
-        if (rows := np.flatnonzero(usable & is_number & ~flagged)).size:
-            yield NUMBERS, rows, numbers[rows]
-        if (rows := np.flatnonzero(usable & flagged)).size:
-            yield FLAGS, rows, np.fmax(flags, numbers)[rows] == 1
-        if (rows := np.flatnonzero(usable & labelled)).size:
-            yield LABELS, rows, texts.take(rows)
+            has_flags = cells.count_by_stream(is_flag & cells.usable) > 0
+            is_among_flags = (has_flags & (stream_types == ColumnType.FLAGS))[cells.codes]
+            is_flag |= is_among_flags & ((numbers == 0) | (numbers == 1))
 
-    def _vote(self, cells: Accumulators, texts: Any, is_number: Any, is_flag: Any) -> None:
-        """Decides the sorts of streams that have none yet."""
-        counted, codes = cells.usable & ~matching(texts, _MISSING), cells.codes
-        each_sort = (is_number, is_flag, ~is_number & ~is_flag)
-        tallies = np.array([np.bincount(codes[which & counted], minlength=len(cells.names)) for which in each_sort])
-        with_units = matching(texts, _NUMBER_WITH_UNIT) & ~is_number
-        unit_tallies = np.bincount(codes[with_units], minlength=len(cells.names))
+        if (rows := np.flatnonzero(cells.usable & is_number & ~is_flag)).size:
+            yield TypedRows(ColumnType.NUMBERS, rows, cells.codes[rows], numbers[rows])
+        if (rows := np.flatnonzero(cells.usable & is_flag)).size:
+            is_true = (flags[rows] == 1) | (numbers[rows] == 1)
+            yield TypedRows(ColumnType.FLAGS, rows, cells.codes[rows], is_true)
+        if (rows := np.flatnonzero(cells.usable & is_label)).size:
+            yield TypedRows(ColumnType.LABELS, rows, cells.codes[rows], texts.take(rows))
+
+    def _vote(self, cells: Cells, texts: ArrowArray, is_number: Mask, is_flag: Mask) -> None:
+        """Gives each stream that has no type yet the one that most of its values have."""
+        has_vote = cells.usable & ~matching(texts, _MISSING)
+        is_label = ~is_number & ~is_flag
+        votes = np.array([cells.count_by_stream(chosen & has_vote) for chosen in (is_number, is_flag, is_label)])
+        has_unit = matching(texts, _NUMBER_WITH_UNIT) & ~is_number
+        if has_unit.any():
+            has_unit &= ~matching(texts, _STATUS_CLASS)
+        with_unit = cells.count_by_stream(has_unit)
         for position, name in enumerate(cells.names):
-            if self._sorts[name] is None and tallies[:, position].any():
-                self._sorts[name] = sort = int(tallies[:, position].argmax())
-                if sort == LABELS and cells.may_be_cut:  # Half of `true` or of `1e-5` looks like a label.
-                    raise Refused(
-                        f"line {cells.lines[0]} has no line end, so it may be half written, and it would make "
-                        f"{brief(name)} a stream of labels: end the line"
-                    )
-                if sort == LABELS and 2 * unit_tallies[position] > tallies[LABELS, position]:
-                    odd = example(texts, cells.lines, with_units & (codes == position))
-                    raise Refused(f"{odd} is a number with a unit or sign: remove those, or pass --model categorical")
+            if self._types[name] is not None or not votes[:, position].any():
+                continue
+            winner = ColumnType(int(votes[:, position].argmax()))
+            self._types[name] = winner
+            if winner is ColumnType.LABELS and 2 * with_unit[position] > votes[winner, position]:
+                odd = example(texts, cells.lines, has_unit & (cells.codes == position))
+                raise Refused(f"{odd} is a number with a unit or sign: remove those, or pass --model categorical")
 
-    def _learn(self, names: list[str]) -> None:
-        if not self.plan.exact_names:
+    def _look_up(self, names: list[str]) -> None:
+        """Asks the daemon for the models that these streams have, or would get by their rules."""
+        if not self._plan.exact_names:
             self._names.check(names)
-        for start in range(0, len(names), 2000):
-            page = names[start : start + 2000]
-            for name, (model, forgets) in zip(page, self.client.perform(Preview(page), giving(list[Any])), strict=True):
-                if model and self.plan.model not in (None, model):
-                    raise Refused(f"stream {brief(name)} is {model}, or would be by its rule, not {self.plan.model}")
-                if forgets and self.plan.is_file and "at" not in self.plan.extras:
-                    raise Refused(
-                        f"stream {brief(name)} forgets, so a file's rows need their times: pass --time COLUMN"
-                    )
-                model = model or self.plan.model
-                self._sorts[name] = None if model is None else _SORT_OF_MODEL.get(model, NUMBERS)
+        for start in range(0, len(names), _NAMES_IN_PREVIEW):
+            page = names[start : start + _NAMES_IN_PREVIEW]
+            previews = self._client.perform(Preview(page), giving(list[tuple[str | None, bool]]))
+            for name, (model, forgets) in zip(page, previews, strict=True):
+                self._check_fits(name, model, forgets)
+                model = model or self._plan.model
+                self._types[name] = None if model is None else _TYPE_OF_MODEL.get(model, ColumnType.NUMBERS)
+
+    def _check_fits(self, name: str, model: str | None, forgets: bool) -> None:
+        plan = self._plan
+        if model and plan.model not in (None, model):
+            raise Refused(f"stream {brief(name)} is {model}, or would be by its rule, not {plan.model}")
+        if forgets and plan.is_file and "at" not in plan.extras:
+            raise Refused(f"stream {brief(name)} forgets, so a file's rows need their times: pass --time COLUMN")
 
 
-def with_flags(numbers: Any, column: Any) -> Any:
+def with_flags(numbers: Floats, column: ArrowArray) -> Floats:
+    """A column's numbers, with 1 for each cell that says true or yes, and 0 for false or no."""
     if not np.isnan(numbers).any():
         return numbers
     texts = as_text(column)
-    return np.where(matching(texts, _TRUE), 1.0, np.where(matching(texts, _FALSE), 0.0, numbers))
+    return np.select([matching(texts, _TRUE), matching(texts, _FALSE)], [1.0, 0.0], default=numbers)

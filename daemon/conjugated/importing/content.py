@@ -20,6 +20,7 @@ from .blocks import BLOCK_BYTES
 
 PAGE_BYTES = BLOCK_BYTES // 16
 
+# The state of a decoder of characters, and that of a decoder of line ends.
 _State = tuple[tuple[bytes, int], tuple[bytes, int]]
 _BETWEEN_CHARACTERS: _State = (b"", 0), (b"", 0)
 
@@ -66,14 +67,19 @@ class _Page(NamedTuple):
     file_offset: int
     file_bytes: int
     state: _State
-    offset: int
-    checksum_before: int
+    offset: int  # In the text.
+    checksum_before: int  # Of all the text before it.
     checksum_after: int
 
 
 def changed_meanwhile() -> Refused:
     """The error for a file that is cut short or rewritten while it is being read."""
     return Refused("the file was cut short or rewritten while it was being imported")
+
+
+def stamp_of(status: os.stat_result) -> tuple[int, int]:
+    """What changes when a file is written to."""
+    return status.st_size, status.st_mtime_ns
 
 
 class Content:
@@ -85,9 +91,10 @@ class Content:
         self._pages: list[_Page] = []
         self._text_of = functools.lru_cache(maxsize=2)(self._read_pages)
         self.size = 0
+        self.status = os.fstat(descriptor)  # Of the file as it is read.
 
         decoder = Decoder(encoding)
-        file_size = os.fstat(descriptor).st_size
+        file_size = self.status.st_size
         checksum = 0
         for file_offset in [*range(0, file_size, PAGE_BYTES), file_size]:  # The last page is empty, and ends the input.
             file_bytes = min(PAGE_BYTES, file_size - file_offset)
@@ -113,7 +120,7 @@ class Content:
         decoder = Decoder(self._encoding, first.state)
         file_bytes = last.file_offset + last.file_bytes - first.file_offset
         text = decoder.decode(self._read_exactly(first.file_offset, file_bytes))
-        if file_bytes and not last.file_bytes:
+        if file_bytes and not last.file_bytes:  # The empty last page stands for the end of the input.
             text += decoder.decode(b"")
         if zlib.crc32(text, first.checksum_before) != last.checksum_after:
             raise changed_meanwhile()
@@ -159,9 +166,11 @@ class Content:
         """The offset behind a line, where the first is line 1."""
         for page in self._pages:
             text = self._text_of(page, page)
-            if text.count(b"\n") >= line:
-                return page.offset + len(text) - len(text.split(b"\n", line)[-1])
-            line -= text.count(b"\n")
+            line_ends = text.count(b"\n")
+            if line_ends >= line:
+                behind_it = text.split(b"\n", line)[-1]
+                return page.offset + len(text) - len(behind_it)
+            line -= line_ends
         return None
 
 

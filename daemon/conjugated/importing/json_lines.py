@@ -1,5 +1,6 @@
 """JSON Lines: an object on each line."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,19 +9,22 @@ import pyarrow as pa
 
 from conjugated_client.protocol.errors import Refused, brief
 
-from .blocks import TITLE_LINES, Block, Position
+from .blocks import TITLE_LINES, Block, Position, folded
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class JsonLines:
-    """Reads rows from any line on. It has no header, so the text that was taken to recognise it is all `rest`."""
+    """Reads rows from any line on. No line is a header, so the text that was taken to recognise it is all `rest`."""
 
     first_row = Position(0, 0)
 
     def __init__(self, rest: bytes, wanted: list[str]) -> None:
         self.rest = rest
         self._wanted = wanted
+        self.header: list[str] = []  # The keys of the first line, if that is an object.
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            self.header = list(_decode(rest.lstrip().partition(b"\n")[0]))
 
     def blocks(self, texts: Iterator[bytes], start: Position) -> Iterator[Block]:
         """The rows of texts that are cut at line ends, and begin at `start`."""
@@ -41,8 +45,10 @@ class JsonLines:
             raise Refused(f"no line has the key {brief(min(unseen))}")
 
     def _parse(self, text: bytes, line: int) -> tuple[dict[str, list[str]], list[int], list[tuple[int, str]]]:
+        """The cells of each wanted column, the line of each row, and the lines that are no rows."""
         cells: dict[str, list[str]] = {name: [] for name in self._wanted}
-        lines, faults = [], []
+        lines = []
+        faults = []
         for content in text.decode().removesuffix("\n").split("\n"):
             line += 1
             try:
@@ -52,9 +58,13 @@ class JsonLines:
                 continue
             lines.append(line)
             for name, column in cells.items():
-                key = name
-                if name not in row:
-                    key = next((key for key in row if key.strip().casefold() == name.casefold()), name)
-                value = row.get(key)
-                column.append("" if value is None else value if type(value) is str else repr(value))
+                value = row[name] if name in row else _by_folded_key(row, name)
+                if type(value) is not str:
+                    value = "" if value is None else repr(value)
+                column.append(value)
         return cells, lines, faults
+
+
+def _by_folded_key(row: dict[str, Any], name: str) -> Any:
+    wanted = folded(name)
+    return next((value for key, value in row.items() if folded(key) == wanted), None)

@@ -17,8 +17,9 @@ def find_old_import(client: Client, descriptor: int, plan: Plan) -> str | None:
     """The fingerprint of its import of this file. With --again, only of an unfinished one that had that option."""
     size = os.fstat(descriptor).st_size
     identity = size, *_BLOCK_SIZES, plan.values, plan.stream, plan.stream_column, plan.until
-    ends = [os.pread(descriptor, _END_BYTES, start) for start in (0, max(size - _END_BYTES, 0))]
-    fingerprint = hashlib.sha256(b"".join([repr(identity).encode(), *ends])).hexdigest()[:32]
+    head = os.pread(descriptor, _END_BYTES, 0)
+    tail = os.pread(descriptor, _END_BYTES, max(size - _END_BYTES, 0))
+    fingerprint = hashlib.sha256(repr(identity).encode() + head + tail).hexdigest()[:32]
     if plan.again:
         fingerprint += ".again"
     _, floor = client.perform(BeginImport(fingerprint, peek=True), giving(tuple[str, int]))

@@ -17,51 +17,60 @@ import pyarrow.parquet
 
 from conjugated_client.protocol.errors import Refused, brief
 
+from .arrays import ArrowArray, as_floats
 from .blocks import BLOCK_VALUES, Block, Position, find_columns
-from .content import Content, changed_meanwhile
-from .locale_parsing import as_numpy
+from .content import Content, changed_meanwhile, stamp_of
 from .plan import Plan
 
 HASHED_COLUMNS = 16  # Besides the values and the streams' names. More would make wide tables slow.
 _LINE_BYTES = 8
+_BUFFER_BYTES = 1 << 20
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # The multiplier of Fibonacci hashing.
+# Of a hash's eight bytes, the first seven keep six bits each and become printable, and the last becomes a line end.
+_KEPT_BITS = np.uint64(0x003F3F3F3F3F3F3F)
+_SET_BITS = np.uint64(0x0A40404040404040)
 
 
 class ParquetFile:
     """A Parquet file, whose row n counts as line n."""
 
     first_row = Position(0, 0)
+    leaves_last_line = False
 
     def __init__(self, file: IO[bytes], plan: Plan, scratch: IO[bytes]) -> None:
+        """`scratch` is an empty file for the rows' hashes."""
         self._file = file
-        self._stamp = self._current_stamp()
-        self._table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20)
-        schema = self._table.schema_arrow
-        if (positions := find_columns(schema.names, plan.columns)) is None:
-            raise Refused(f"the columns are {brief(schema.names)}, which lack one of {brief(plan.columns)}")
-        self._titles = {name: schema.names[at] for name, at in zip(plan.columns, positions, strict=True)}
+        self._stamp = stamp_of(os.fstat(file.fileno()))
+        self._table = pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES)
+        self.header: list[str] = self._table.schema_arrow.names
+        positions = find_columns(self.header, plan.columns)
+        if positions is None:
+            raise Refused(f"the columns are {brief(self.header)}, which lack one of {brief(plan.columns)}")
+        self._titles = {name: self.header[at] for name, at in zip(plan.columns, positions, strict=True)}
         metadata = self._table.metadata
-        sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
-        self._group_starts = [0, *itertools.accumulate(sizes)]
+        group_sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
+        self._group_starts = [0, *itertools.accumulate(group_sizes)]
 
-        # Not simply the columns that are read: a corrected --time or --weight must not make it another file.
-        flat = [field.name for field in schema if _is_hashed(field)]
-        counted = [self._titles[name] for name in [*plan.values, plan.stream_column] if name]
-        # Streams' names repeat, so they are much quicker to read as the dictionary that the file holds.
-        names = [self._titles[plan.stream_column]] if plan.stream_column else []
-        hashed = pyarrow.parquet.ParquetFile(file, metadata=metadata, read_dictionary=names, buffer_size=1 << 20)
-        for batch in hashed.iter_batches(BLOCK_VALUES, columns=sorted({*flat[:HASHED_COLUMNS], *counted})):
-            scratch.write(_as_lines(batch))
-        scratch.flush()
+        self._write_hashes(plan, scratch)
         self._check_unchanged()
         self.content = Content(scratch.fileno(), "utf-8")
         self.end = self.content.size
 
-    def _current_stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns
+    def _write_hashes(self, plan: Plan, scratch: IO[bytes]) -> None:
+        # Not simply the columns that are read: a corrected --time or --weight must not make it another file.
+        flat = [field.name for field in self._table.schema_arrow if _is_hashed(field)]
+        values = [self._titles[name] for name in plan.values]
+        names = [self._titles[plan.stream_column]] if plan.stream_column else []
+        # Streams' names repeat, so they are much quicker to read as the dictionary that the file holds.
+        reader = pyarrow.parquet.ParquetFile(
+            self._file, metadata=self._table.metadata, read_dictionary=names, buffer_size=_BUFFER_BYTES
+        )
+        for batch in reader.iter_batches(BLOCK_VALUES, columns=sorted({*flat[:HASHED_COLUMNS], *values, *names})):
+            scratch.write(_as_lines(batch))
+        scratch.flush()
 
     def _check_unchanged(self) -> None:
-        if self._current_stamp() != self._stamp:
+        if stamp_of(os.fstat(self._file.fileno())) != self._stamp:
             raise changed_meanwhile()
 
     def blocks(self, start: Position, end: int) -> Iterator[Block]:
@@ -100,25 +109,26 @@ def _as_lines(batch: Any) -> bytes:
     for column in batch.columns:
         hashes ^= _as_integers(column)
         for _ in range(2):  # Multiplying carries each bit upwards, and shifting brings it down again.
-            hashes *= np.uint64(0x9E3779B97F4A7C15)
+            hashes *= _GOLDEN_RATIO
             hashes ^= hashes >> np.uint64(32)
-    characters = hashes & np.uint64(0x003F3F3F3F3F3F3F) | np.uint64(0x0A40404040404040)
+    characters = (hashes & _KEPT_BITS) | _SET_BITS
     return characters.astype("<u8").tobytes()
 
 
-def _as_integers(column: Any) -> Any:
+def _as_integers(column: ArrowArray) -> Any:
     """64 bits for each cell. They stay the same if a later writer stores integers as floats, or finer times."""
-    kind = column.type
-    if pa.types.is_timestamp(kind):
-        column = column.cast(pa.timestamp("us", kind.tz), safe=False).cast(pa.int64())
-    elif pa.types.is_temporal(kind):
-        column = column.view(f"int{kind.bit_width}")
+    stored = column.type
+    if pa.types.is_timestamp(stored):
+        column = column.cast(pa.timestamp("us", stored.tz), safe=False).cast(pa.int64())
+    elif pa.types.is_temporal(stored):
+        column = column.view(f"int{stored.bit_width}")
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        numbers = as_numpy(column.cast(pa.float64(), safe=False))
-        return np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)
-    if isinstance(kind, pa.BaseExtensionType):
+        numbers = as_floats(column)
+        return np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)  # NaN has many bit patterns.
+    if isinstance(stored, pa.BaseExtensionType):
         return _as_integers(column.storage)
     distinct = column.dictionary_encode()
     checksums = [zlib.crc32(str(cell).encode()) for cell in distinct.dictionary.to_pylist()]
     codes = distinct.indices.cast(pa.int64()).fill_null(len(checksums)).to_numpy()
-    return np.array([*checksums, 1], np.uint64).take(codes)
+    checksum_of_null = 1
+    return np.array([*checksums, checksum_of_null], np.uint64).take(codes)

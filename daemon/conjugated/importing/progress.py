@@ -5,20 +5,30 @@ numbered by their place in that stretch. So whoever finds a round under way can 
 daemon applies those that it lacks. Only then does a round begin for rows that were added since.
 """
 
-import hashlib
+import secrets
+from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from conjugated_client import Client
+from conjugated_client import Client, Refused
 from conjugated_client.calls import giving
-from conjugated_client.protocol.messages import FINISHED, FindImports, Retract, SaveImport
+from conjugated_client.protocol.messages import FINISHED, FindImports, ImportedFile, SaveImports, UndoImport
 
 from .blocks import Position
 from .outline import Outline
-from .plan import Plan
+from .scope import Scope
 
 _NUMBERS_IN_ROUND = 1 << 32
+_SAVED_AT_ONCE_BYTES = 2 << 20  # With one more file of the largest size, this still fits into a request.
+_SAVED_FILE_OVERHEAD_BYTES = 2500  # For its clues. It also keeps a request's number of files within the limit.
+
+
+class UnendedLine(Struct):
+    """A last line that was counted although it had no line end. See `last_line`."""
+
+    undo: list[UndoImport] | None  # None if it cannot be undone.
 
 
 class Counted(Struct, omit_defaults=True):
@@ -26,11 +36,23 @@ class Counted(Struct, omit_defaults=True):
 
     end: Position  # Behind the last row that has its line end.
     until: float | None  # Rows from this time on were skipped.
-    # A last line without a line end is counted too. These take it back, should it turn out to be half of a row.
-    provisional: list[Retract] = []
     # How the file writes numbers and dates, which a few new rows may not show.
     decimal: str | None = None
     date_orders: list[str] | None = None
+    unended: UnendedLine | None = None
+
+
+class Applied(Struct, frozen=True):
+    """The numbers of the batches that a daemon has applied: all below a floor, and some others."""
+
+    floor: int = 0
+    others: frozenset[int] = frozenset()
+
+    def __contains__(self, number: int) -> bool:
+        return number < self.floor or number in self.others
+
+    def __or__(self, other: "Applied") -> "Applied":
+        return Applied(max(self.floor, other.floor), self.others | other.others)
 
 
 class Round(Struct, omit_defaults=True):
@@ -41,16 +63,20 @@ class Round(Struct, omit_defaults=True):
     again: bool = False
     shared: bool = False  # More than one run has taken it up, so none knows all that was sent.
     old_fingerprint: str | None = None  # If version 0.1 began it.
+    undo: list[UndoImport] = []  # Of a counted line that turned out to be half written.
+    restored: Applied = Applied()  # The batches that came back with the streams of a backup.
 
 
 class Progress(Struct, omit_defaults=True):
-    """One imported file."""
+    """One imported file, as far as some streams are concerned."""
 
     name: str
     outline: Outline
+    scope: Scope
     counted: Counted
     rounds: int = 0  # Finished ones.
     under_way: Round | None = None
+    doubt: str | None = None  # Why it is not known which rows the streams hold, if it is not.
 
     def numbering(self) -> tuple[str, range]:
         """The lasting producer that sends the round under way, and the round's numbers. The last one closes it."""
@@ -59,33 +85,70 @@ class Progress(Struct, omit_defaults=True):
         first = self.rounds * _NUMBERS_IN_ROUND + 1
         return self.name, range(first, first + _NUMBERS_IN_ROUND)
 
+    def in_doubt(self, cause: str) -> "Progress":
+        """This progress, marked so that it stops any import of the file."""
+        return replace(self, under_way=None, doubt=cause)
+
+    def without_streams(self) -> "Progress":
+        """This progress with an empty scope. Saving that forgets the file."""
+        return replace(self, scope=Scope({}))
+
+    def as_message(self, destination: str) -> ImportedFile:
+        """What the daemon is to keep."""
+        if not self.scope:
+            return ImportedFile(destination, self.name)
+        return ImportedFile(destination, self.name, self.outline.clues, msgspec.json.encode(self).decode())
+
+    @staticmethod
+    def of(file: ImportedFile) -> "Progress":
+        """Reads what the daemon or a backup has kept."""
+        try:
+            return msgspec.json.decode(file.progress, type=Progress)
+        except msgspec.DecodeError as error:
+            raise Refused(f"the progress of an imported file is damaged, or from a newer release: {error}") from None
+
+
+def new_name() -> str:
+    """A name for a record of progress, and so for the lasting producer that sends its rounds."""
+    return secrets.token_hex(8)
+
 
 class Ledger:
-    """The files that were imported into the same streams as a plan's."""
+    """The daemon's files for one destination. A `save` succeeds only if they are still as `find` last saw them."""
 
-    def __init__(self, client: Client, plan: Plan) -> None:
+    def __init__(self, client: Client, destination: str) -> None:
         self._client = client
-        destination = msgspec.json.encode([plan.values, plan.stream, plan.stream_column])
-        self._destination = hashlib.sha256(destination).hexdigest()[:32]
-        self._revision = ""
+        self._destination = destination
+        self.revision = ""
 
-    def find(self, outline: Outline) -> list[Progress]:
-        """The files that have something in common with this one, the likeliest first."""
-        request = FindImports(self._destination, outline.clues)
-        self._revision, found = self._client.perform(request, giving(tuple[str, list[str]]))
-        return [msgspec.json.decode(text, type=Progress) for text in found]
+    def find(self, outline: Outline | None = None) -> list[Progress]:
+        """The files that have something in common with an outline, the likeliest first; or else all files."""
+        request = FindImports(self._destination, outline.clues if outline else None)
+        self.revision, found = self._client.perform(request, giving(tuple[str, list[ImportedFile]]))
+        return [Progress.of(file) for file in found]
 
-    def save(self, name: str, progress: Progress | None) -> bool:
-        """Stores a file, or forgets it. Fails if another import has stored anything since the last `find`."""
-        clues = progress.outline.clues if progress else []
-        text = msgspec.json.encode(progress).decode() if progress else ""
-        request = SaveImport(self._destination, self._revision, name, clues, text)
-        saved: bool = self._client.perform(request, giving(bool))
-        return saved
+    def save(self, changed: Sequence[Progress]) -> bool:
+        """Stores files, in one step unless they take megabytes. Gives false if someone else stored anything first."""
+        for files in self._in_requests(changed):
+            revision = self._client.perform(SaveImports(self.revision, files), giving(str | None))
+            if revision is None:
+                return False
+            self.revision = revision
+        return True
 
-    def round_of(self, begun: Progress) -> Round | None:
-        """A round as it is stored now, or None if it has ended. This counts as a `find`."""
-        for each in self.find(begun.outline):
-            if (each.name, each.rounds) == (begun.name, begun.rounds):
-                return each.under_way
-        return None
+    def _in_requests(self, changed: Sequence[Progress]) -> Iterator[list[ImportedFile]]:
+        files: list[ImportedFile] = []
+        size = 0
+        for progress in changed:
+            files.append(progress.as_message(self._destination))
+            size += len(files[-1].progress.encode()) + _SAVED_FILE_OVERHEAD_BYTES
+            if size >= _SAVED_AT_ONCE_BYTES:
+                yield files
+                files = []
+                size = 0
+        if files:
+            yield files
+
+    def current(self, progress: Progress) -> Progress | None:
+        """A file as it is stored now. This counts as a `find`."""
+        return next((each for each in self.find(progress.outline) if each.name == progress.name), None)

@@ -1,4 +1,7 @@
-"""One import, from opening its input to its closing count."""
+"""One import, from opening its input to its closing count.
+
+A pipe is simply sent as it arrives. A file is sent in rounds (see `progress`), until its streams have all its rows.
+"""
 
 import contextlib
 import functools
@@ -14,11 +17,11 @@ from conjugated_client.protocol.errors import BadRequest
 
 from .legacy import find_old_import
 from .plan import Plan
-from .progress import Ledger
+from .progress import Applied
 from .recognising import AlreadyImported, Recogniser
 from .rounds import RoundSender
-from .rows import Period
-from .sending import Feed, ahead
+from .rows import Converter, Period
+from .sending import Feed, read_ahead
 from .sources import PARQUET_MAGIC, Source, TextFile, pipe_blocks
 from .tally import Tally
 
@@ -49,34 +52,39 @@ def run_import(connect: Connect, file: IO[bytes], plan: Plan) -> Tally:
 
 
 def _import_pipe(connect: Connect, asker: Client, file: IO[bytes], plan: Plan, tally: Tally) -> None:
+    converter = Converter(plan, plan.scope, asker, tally)
     with connect(on_refused=tally.on_refused) as producer:
-        feed = Feed(asker, producer, plan, tally)
-        for block in ahead(pipe_blocks(file.fileno(), plan)):
-            feed.send(block, Period(plan.until))
+        feed = Feed(producer, plan, tally, first_number=1, applied=Applied())
+        for block in read_ahead(pipe_blocks(file.fileno(), plan)):
+            feed.send(converter.batches(block, Period(plan.until)))
 
 
 def _import_file(connect: Connect, asker: Client, file: IO[bytes], plan: Plan, tally: Tally) -> None:
     with contextlib.ExitStack() as stack:
         source = _open(file, plan, stack)
-        ledger = Ledger(asker, plan)
+        tally.left_last_line = source.leaves_last_line
         old_import = functools.cache(lambda: find_old_import(asker, file.fileno(), plan))
-        recogniser = Recogniser(source, os.path.abspath(str(file.name)), plan, ledger, old_import)
-        claim = recogniser.claim()
-        if claim is None and source.end > source.first_row.offset:
-            raise AlreadyImported
-        while claim is not None:
+        recogniser = Recogniser(source, os.path.abspath(str(file.name)), plan, asker, old_import)
+
+        sender = None
+        while (claim := recogniser.claim()) is not None:
             with connect(on_refused=tally.on_refused) as producer:
                 sender = RoundSender(claim, source, plan, tally, asker, producer)
-                stop = sender.run(ledger, recogniser)
-            # The file may have grown since a round that was interrupted began.
+                stop = sender.run(recogniser)
+            # A round that another run began may end before the file does, or have an earlier --until.
             is_behind = claim.outline.size < source.end or sender.until != plan.until
             if stop is not None and not (is_behind and sender.has_ended):
                 raise stop
-            claim = recogniser.claim() if is_behind else None
-            if claim is None:
-                sender.report_closing_line()
-            if sender.was_finished_by_old_version and not is_behind:
+            if not is_behind:
+                if sender.was_finished_by_old_version:
+                    raise AlreadyImported
+                recogniser.finish(claim)
+
+        if sender is None:
+            if source.end > source.first_row.offset and not source.leaves_last_line:
                 raise AlreadyImported
+        elif fault := sender.closing_fault():
+            tally.refuse(*fault)
 
 
 def _open(file: IO[bytes], plan: Plan, stack: contextlib.ExitStack) -> Source:

@@ -1,75 +1,64 @@
-"""Sending blocks of rows as numbered batches."""
+"""Sending batches under numbers, so that the daemon applies each once however often it is sent."""
 
 import queue
 import threading
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from conjugated_client import Client, ConjugatedError
+from conjugated_client.calls import giving
 from conjugated_client.outbox import Entry
-from conjugated_client.protocol.errors import BadRequest
-from conjugated_client.protocol.messages import Flush, Retract
+from conjugated_client.protocol.errors import BadRequest, brief
+from conjugated_client.protocol.messages import Flush, UndoImport
 
 from .blocks import Block
-from .column_types import SORTS
-from .locale_parsing import Numbers, Times
+from .column_types import ColumnType
 from .plan import Plan
-from .rows import Batch, Converter, Period
+from .progress import Applied
+from .rows import Batch
 from .tally import Tally
+
+_BLOCKS_AHEAD = 3
 
 
 class Feed:
     """Numbers batches by their place, so that a run which sends the same blocks gives them the same numbers."""
 
-    def __init__(
-        self,
-        asker: Client,
-        producer: Client,
-        plan: Plan,
-        tally: Tally,
-        decimal: str | None = None,
-        date_orders: list[str] | None = None,
-    ) -> None:
-        """`decimal` and `date_orders` are what the file's earlier rows showed. The options come before them."""
-        self.numbers = Numbers(plan.decimal or decimal)
-        self.times = Times(plan.timezone, [plan.date_order] if plan.date_order else date_orders, plan.unix_time)
-        self.next_number = 1
-        self.floor = 0  # The daemon has applied all lower numbers.
+    def __init__(self, producer: Client, plan: Plan, tally: Tally, first_number: int, applied: Applied) -> None:
         self._producer = producer
-        self._ordered = bool(plan.features)
+        self._is_ordered = bool(plan.features)
         self._tally = tally
-        self._converter = Converter(plan, asker, self.numbers, self.times, tally)
+        self._next_number = first_number
+        self._applied = applied
 
-    def send(self, block: Block, period: Period, may_be_cut: bool = False) -> list[Batch]:
-        """Sends the block's rows that lie within the period; or raises, and sends none."""
-        batches = list(self._converter.batches(block, period, may_be_cut))
+    def send(self, batches: list[Batch]) -> None:
+        """Sends one block's batches. A block takes one number for each column type, whether or not that occurs."""
         for batch in batches:
-            entry = Entry.of(batch.request, len(batch.request.values), ordered=self._ordered)
+            entry = Entry.of(batch.request, len(batch.request.values), ordered=self._is_ordered)
             entry.describe = batch.describe
-            number = self.next_number + batch.sort
-            if number < self.floor:
+            number = self._next_number + batch.column_type
+            if number in self._applied:
                 self._tally.earlier += entry.observations
             else:
                 self._producer.sender.add_numbered(entry, number)
                 self._tally.sent += entry.observations
-        self.next_number += len(SORTS)
-        if self.times.assumed_zone:
-            self._tally.assumed_zone = self.times.zone
-        return batches
+        self._next_number += len(ColumnType)
 
-    def take_back(self, retraction: Retract, line: int) -> None:
-        """Takes back what a line gave while it was half written."""
-        number = self.next_number
-        self.next_number += 1
-        if number < self.floor:
+    def undo(self, request: UndoImport, line: int, is_due: bool) -> None:
+        """Undoes what a half-written line did to a stream. A request that is not due still takes its number."""
+        number = self._next_number
+        self._next_number += 1
+        if not is_due or number in self._applied:
             return
-        entry = Entry.of(retraction)
+        entry = Entry.of(replace(request))  # A copy, since sending writes the number into it.
         self._producer.sender.add_numbered(entry, number)
         self._producer.flush()
         if isinstance(entry.outcome, BadRequest):
             raise entry.outcome
-        if isinstance(entry.outcome, ConjugatedError):
-            cause = f"{retraction.value!r} was counted while the line was unfinished, and cannot be taken back"
-            self._tally.refuse(line, f"{cause}: {entry.outcome}")
+        if isinstance(entry.outcome, ConjugatedError) or not giving(bool)(entry.outcome):
+            cause = f"what it gave {brief(request.stream)} while half written could not be undone: retract that value"
+            self._tally.refuse(line, cause)
         else:
             self._tally.taken_back += 1
 
@@ -78,9 +67,9 @@ class Feed:
         self._producer.sender.add_numbered(Entry.of(Flush()), last_number)
 
 
-def ahead(blocks: Iterator[Block]) -> Iterator[Block]:
-    """Reads on a thread, a few blocks ahead."""
-    ready: queue.Queue[Block | Exception | None] = queue.Queue(3)
+def read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """The same blocks, read on a thread while the caller converts earlier ones."""
+    ready: queue.Queue[Block | Exception | None] = queue.Queue(_BLOCKS_AHEAD)
 
     def read() -> None:
         try:

@@ -12,8 +12,9 @@ from conjugated_client.protocol.errors import Refused
 
 from .blocks import BLOCK_BYTES, Block, Position, whole_lines
 from .content import Content, Decoder
-from .delimited import Delimited, total_row
+from .delimited import BLANK, Delimited, total_row
 from .json_lines import JsonLines
+from .last_line import is_being_written
 from .plan import Plan
 
 PARQUET_MAGIC = b"PAR1"
@@ -23,8 +24,10 @@ class Source(Protocol):
     """A file whose rows can be read from any of them on."""
 
     content: Content
+    header: list[str]
     first_row: Position
     end: int  # The offset behind the last row.
+    leaves_last_line: bool  # Whether a line behind `end` is still being written.
 
     def blocks(self, start: Position, end: int) -> Iterator[Block]:
         """The rows from a position to an offset."""
@@ -40,22 +43,34 @@ class TextFile:
     """A CSV or JSON Lines file."""
 
     def __init__(self, descriptor: int, plan: Plan) -> None:
-        self.content = content = Content(descriptor, plan.encoding)
-        self._format = _recognise(whole_lines(content.pieces(0, content.size)), plan.columns)
+        self.content = Content(descriptor, plan.encoding)
+        self._format = _detect_format(whole_lines(self.content.pieces(0, self.content.size)), plan.columns)
+        self.header = self._format.header
         self.first_row = self._format.first_row
+        self.leaves_last_line = False
         self._closing: tuple[int, str] | None = None
+        self.end = self._find_end(descriptor)
 
-        # What closes a file is no part of it, so that rows can be added above a total or above blank lines.
+    def _find_end(self, descriptor: int) -> int:
+        """What closes a file is no part of it, so that rows can be added above a total or above blank lines."""
+        content = self.content
         start = max(content.size - BLOCK_BYTES, self.first_row.offset)
         ending = content.read(start, content.size)
-        if content.ends_within_character:
-            ending = ending[: ending.rfind(b"\n") + 1]
+        ended_lines = ending[: ending.rfind(b"\n") + 1]
+        has_unended_line = bool(ending[len(ended_lines) :].strip(BLANK)) or content.ends_within_character
+        if has_unended_line and is_being_written(descriptor, content.status):
+            self.leaves_last_line = True
+            ending = ended_lines
+        elif content.ends_within_character:
+            ending = ended_lines
             self._closing = start + len(ending), "it ends within a character: finish it, or pass --encoding"
         elif isinstance(self._format, Delimited) and (total := total_row(ending)) is not None:
             ending = ending[:total]
             self._closing = start + total, "it is a total, not an observation"
-        last_line_end = ending.find(b"\n", len(ending.rstrip(b"\n,;\t ")))
-        self.end = start + (last_line_end + 1 if last_line_end >= 0 else len(ending))
+        last_line_end = ending.find(b"\n", len(ending.rstrip(BLANK)))
+        if last_line_end < 0:
+            return start + len(ending)
+        return start + last_line_end + 1
 
     def blocks(self, start: Position, end: int) -> Iterator[Block]:
         return self._format.blocks(whole_lines(self.content.pieces(start.offset, end)), start)
@@ -73,11 +88,12 @@ class TextFile:
 def pipe_blocks(descriptor: int, plan: Plan) -> Iterator[Block]:
     """The rows of a pipe, as they arrive."""
     texts = whole_lines(_arrivals(descriptor, Decoder(plan.encoding)))
-    found = _recognise(texts, plan.columns)
-    yield from found.blocks(itertools.chain([found.rest], texts), found.first_row)
+    reader = _detect_format(texts, plan.columns)
+    yield from reader.blocks(itertools.chain([reader.rest], texts), reader.first_row)
 
 
 def _arrivals(descriptor: int, decoder: Decoder) -> Iterator[bytes]:
+    """A pipe's text, in the pieces in which it comes."""
     piece = os.read(descriptor, BLOCK_BYTES)  # Unbuffered: a buffer's lock would hold up the exit.
     if piece.startswith(PARQUET_MAGIC):
         raise Refused("Parquet cannot be read from a pipe: give the file's name")
@@ -92,7 +108,8 @@ def _arrivals(descriptor: int, decoder: Decoder) -> Iterator[bytes]:
     yield decoder.decode(b"")
 
 
-def _recognise(texts: Iterator[bytes], wanted: list[str]) -> Delimited | JsonLines:
+def _detect_format(texts: Iterator[bytes], wanted: list[str]) -> Delimited | JsonLines:
+    """The reader for a text, by its first lines. It takes from `texts` as much as it needs to find the header."""
     first = next(texts, None)
     if first is None:
         raise Refused("the input is empty")

@@ -10,10 +10,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from conjugated_client.protocol.messages import ImportedFile
+
 from ..streams.records import Record
 
 MOST_FILE_BYTES = 64 << 20
-MOST_FOUND = 16
+MOST_FOUND = 64
 CLUE = np.dtype("<u4")
 _OVERHEAD_BYTES = 500  # About what Python needs to hold one file's record.
 
@@ -26,31 +28,54 @@ class Remember(Record, tag="remember"):
     clues: bytes = b""
     progress: str = ""
 
+    @classmethod
+    def of(cls, file: ImportedFile) -> "Remember":
+        """The record that stores a file."""
+        return cls(file.destination, file.name, np.array(file.clues, CLUE).tobytes(), file.progress)
+
+    def as_message(self) -> ImportedFile:
+        """The file as the protocol carries it."""
+        return ImportedFile(self.destination, self.name, np.frombuffer(self.clues, CLUE).tolist(), self.progress)
+
+    @property
+    def digest(self) -> int:
+        """128 bits that stand for the file and its progress."""
+        return int.from_bytes(hashlib.sha256((self.name + self.progress).encode()).digest()[:16])
+
     @property
     def held_bytes(self) -> int:
         return len(self.clues) + len(self.progress) + _OVERHEAD_BYTES
 
 
 class ImportedFiles:
-    """The files of each destination, which is the set of streams that their rows go to."""
+    """The files of each destination, which stands for where their rows go."""
 
     def __init__(self) -> None:
         # In both, the file that was saved longest ago comes first.
         self._files: OrderedDict[tuple[str, str], Remember] = OrderedDict()
         self._by_destination: dict[str, dict[str, Remember]] = {}
+        # The exclusive or of the digests of each destination's files, which one file's change updates in one step.
+        self._revisions: dict[str, int] = {}
         self._held_bytes = 0
 
-    def revision(self, destination: str) -> str:
-        """A text that changes when one of the destination's files is saved."""
-        files = self._by_destination.get(destination)
-        if not files:
-            return ""
-        newest = next(reversed(files.values()))
-        return hashlib.sha256((newest.name + newest.progress).encode()).hexdigest()[:32]
+    @property
+    def destinations(self) -> list[str]:
+        """Those that have a file."""
+        return list(self._by_destination)
 
-    def find(self, destination: str, clues: list[int]) -> list[Remember]:
-        """The files that share the most clues with these. Among equals, the newest comes first."""
-        files = list(reversed(self._by_destination.get(destination, {}).values()))
+    def revision(self, destination: str) -> str:
+        """A text that changes when one of the destination's files is saved or forgotten."""
+        return f"{self._revisions.get(destination, 0):x}"
+
+    def find(self, destination: str, clues: list[int] | None) -> list[Remember]:
+        """The files that share the most clues with these, and among equals the newest first.
+
+        Without clues it gives all files, from the oldest on.
+        """
+        files = list(self._by_destination.get(destination, {}).values())
+        if clues is None:
+            return files
+        files.reverse()
         if not files:
             return []
         held = np.frombuffer(b"".join(file.clues for file in files), CLUE)
@@ -70,14 +95,19 @@ class ImportedFiles:
         """Applies a record."""
         key = record.destination, record.name
         files = self._by_destination.setdefault(record.destination, {})
-        if record.name in files:
-            self._held_bytes -= files.pop(record.name).held_bytes
+        revision = self._revisions.pop(record.destination, 0)
+        if replaced := files.pop(record.name, None):
+            self._held_bytes -= replaced.held_bytes
+            revision ^= replaced.digest
             del self._files[key]
         if record.progress:
             files[record.name] = record
             self._files[key] = record
             self._held_bytes += record.held_bytes
-        if not files:
+            revision ^= record.digest
+        if files:
+            self._revisions[record.destination] = revision
+        else:
             del self._by_destination[record.destination]
 
     def snapshot(self) -> Iterator[Remember]:

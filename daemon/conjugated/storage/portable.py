@@ -9,23 +9,29 @@ import msgspec
 
 from conjugated_client.protocol.errors import Refused, brief
 from conjugated_client.protocol.limits import NAME_RULE, is_name
-from conjugated_client.protocol.messages import Configured, Settings, Summary
+from conjugated_client.protocol.messages import Configured, ImportedFile, Settings, Summary
 
 from ..streams.specs import StreamSpec
 from ..streams.stream_batches import StreamBatch
 from ..streams.summaries import parts_of, stream_batch_of
 from .journal import StorageError, whole_file
 
+_LINES_IN_BATCH = 10_000
+
 
 class Contents(NamedTuple):
+    """Streams, with what `configure` said and the files that were imported into them."""
+
     stream_batches: Iterable[StreamBatch]
     configured: list[Configured]
+    imports: list[ImportedFile]
 
 
 class _Heading(msgspec.Struct):
     format: Literal["conjugated"]
     version: Literal[1]
     configured: list[Configured] = []
+    imports: list[ImportedFile] | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Line(Summary):
@@ -33,10 +39,12 @@ class _Line(Summary):
 
 
 def write_portable(path: Path, contents: Contents, now: float) -> int:
-    """Gives the number of streams."""
-    encode, streams = msgspec.json.Encoder().encode, 0
+    """Writes the whole file or none of it, and gives the number of streams."""
+    encode = msgspec.json.Encoder().encode
+    heading = _Heading("conjugated", 1, contents.configured, contents.imports or msgspec.UNSET)
+    streams = 0
     with whole_file(path) as draft, draft.open("wb") as file:
-        file.write(encode(_Heading("conjugated", 1, contents.configured)) + b"\n")
+        file.write(encode(heading) + b"\n")
         for stream_batch in contents.stream_batches:
             settings = msgspec.Raw(encode(stream_batch.spec.settings))
             for name, parts in zip(stream_batch.names.tolist(), parts_of(stream_batch, now), strict=True):
@@ -47,6 +55,7 @@ def write_portable(path: Path, contents: Contents, now: float) -> int:
 
 def read_portable(path: Path) -> Contents:
     """Checks the whole file before it gives any of it."""
+    # Streams with the same settings go into one batch. The key of both is the settings as JSON.
     specs: dict[bytes, StreamSpec] = {}
     waiting: dict[bytes, list[_Line]] = defaultdict(list)
     stream_batches: list[StreamBatch] = []
@@ -72,14 +81,15 @@ def read_portable(path: Path) -> Contents:
             raise StorageError(f"{path}, line {number}: {error}") from None
         names.add(line.stream)
         waiting[key].append(line)
-        if len(waiting[key]) == 10_000:  # As rows, they take a tenth of the memory.
+        if len(waiting[key]) == _LINES_IN_BATCH:  # As rows, they take a tenth of the memory.
             seal(key)
     for key in list(waiting):
         seal(key)
-    return Contents(stream_batches, heading.configured)
+    return Contents(stream_batches, heading.configured, heading.imports or [])
 
 
 def _decoded(path: Path) -> Iterator[tuple[int, Any]]:
+    """The heading and then each stream, with their line numbers."""
     shape: Any = _Heading
     number = 0
     try:

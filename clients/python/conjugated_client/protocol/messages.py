@@ -14,6 +14,8 @@ Level = Annotated[float, Meta(gt=0, lt=1)]
 Counter = Annotated[int, Meta(ge=0)]
 Size = Annotated[int, Meta(ge=1)]
 ImportKey = Annotated[str, Meta(min_length=1, max_length=64)]
+# A cluster routes a request by its `stream`, so this constant keeps all imported files in one partition.
+ImportsHome = Literal["imports"]
 Clues = Annotated[list[Annotated[int, Meta(ge=0, lt=1 << 32)]], Meta(max_length=1000)]
 
 
@@ -71,19 +73,29 @@ class BeginImport(Change, tag="begin_import"):
     peek: bool = False  # Only say how far it has come.
 
 
-class FindImports(Request, tag="find_imports"):
-    """`stream` stands for where the files' rows go. A clue is a checksum of a file's path, or of a part of it."""
+class ImportedFile(Struct, forbid_unknown_fields=True):
+    """What the daemon keeps of a file. A clue is a checksum of its path, or of a part of it, to find it by."""
 
-    stream: ImportKey
-    clues: Clues
-
-
-class SaveImport(Change, tag="save_import"):
-    stream: ImportKey
-    revision: str  # As `find_imports` gave it.
+    destination: ImportKey  # Stands for the options that say where the file's rows go.
     name: ImportKey
-    clues: Clues
-    progress: Annotated[str, Meta(max_length=1 << 20)]  # The importer's own text; if it is empty, forget the file.
+    clues: Clues = []
+    progress: Annotated[str, Meta(max_length=1 << 20)] = ""  # The importer's own text. If empty, forget the file.
+
+
+class ListImports(Request, tag="list_imports"):
+    stream: ImportsHome = "imports"
+
+
+class FindImports(Request, tag="find_imports"):
+    destination: ImportKey
+    clues: Clues | None = None
+    stream: ImportsHome = "imports"
+
+
+class SaveImports(Change, tag="save_imports"):
+    revision: str  # Of the files' one destination, as `find_imports` or the last `save_imports` gave it.
+    files: Annotated[list[ImportedFile], Meta(min_length=1, max_length=1000)]
+    stream: ImportsHome = "imports"
 
 
 class Flush(Change, tag="flush"):
@@ -181,6 +193,15 @@ class Summary(Struct, forbid_unknown_fields=True):
 
     settings: Settings
     parts: list[dict[str, Any]]
+
+
+class UndoImport(Change, tag="undo_import"):
+    """`before` and `after` are a stream around one imported line. Without `before`, that line created it."""
+
+    stream: str
+    after: Summary
+    before: Summary | None = None
+    peek: bool = False  # Only say whether it can be undone.
 
 
 class Merge(Change, tag="merge"):
