@@ -168,11 +168,14 @@ def test_a_file_in_another_order_is_not_counted_twice(run, client, size):
     assert counts(client) == {"a": size}
 
 
-def test_sorted_values_that_repeat_are_not_counted_twice(run, client):
-    lines = [line.partition(",")[2] for line in readings(1000, digits=0)]
+@pytest.mark.parametrize("size", [1000, 200_000])
+def test_sorted_values_that_repeat_are_not_counted_twice(run, client, size):
+    lines = [line.partition(",")[2] for line in readings(size, digits=0)]
     assert run("sensor,reading\n" + "".join(lines)).exit_code == 0
-    assert "another order" in run("sensor,reading\n" + "".join(sorted(lines)), name="copy").stderr
-    assert counts(client) == {"a": 1000}
+    assert "another order" in run("sensor,reading\n" + "".join(sorted(lines))[:-1], name="copy").stderr
+    others = [line.partition(",")[2] for line in readings(size + 1, digits=0)[:size]]
+    assert run("sensor,reading\n" + "".join(others)).exit_code == 0
+    assert counts(client) == {"a": 2 * size}
 
 
 def test_the_same_import_spelled_differently_counts_once(client, tmp_path):
@@ -214,6 +217,14 @@ def test_rotated_logs_of_rare_flags_all_count(client, tmp_path, size, share):
         assert run("failed\n" + "".join(lines)).exit_code == 0
     assert "edited" in run("failed\nno!!!\n" + "".join(lines[1:])).stderr
     assert counts(client) == {"a": 6 * size}
+
+
+def test_a_rotated_log_that_has_had_no_event_yet_is_no_shorter_copy(run, client):
+    quiet = "sensor,reading\n" + "a,false\n" * 500
+    assert run(quiet + "a,false\n" * 100 + "a,true\n").exit_code == 0
+    assert "shorter copy" in run(quiet, name="copy").stderr
+    assert run(quiet).exit_code == 0
+    assert counts(client) == {"a": 1101}
 
 
 def test_a_large_file_grows_and_an_edit_in_its_middle_is_noticed(run, client):

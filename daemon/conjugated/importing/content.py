@@ -14,6 +14,8 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from conjugated_client.protocol.errors import Refused
 
 from .blocks import BLOCK_BYTES
@@ -70,6 +72,8 @@ class _Page(NamedTuple):
     offset: int  # In the text.
     checksum_before: int  # Of all the text before it.
     checksum_after: int
+    pair_sum_before: int
+    byte_before: bytes
 
 
 def changed_meanwhile() -> Refused:
@@ -96,14 +100,20 @@ class Content:
         decoder = Decoder(encoding)
         file_size = self.status.st_size
         checksum = 0
+        pair_sum = 0
+        last_byte = b""
         for file_offset in [*range(0, file_size, PAGE_BYTES), file_size]:  # The last page is empty, and ends the input.
             file_bytes = min(PAGE_BYTES, file_size - file_offset)
             state = decoder.state
             text = decoder.decode(self._read_exactly(file_offset, file_bytes))
-            page = _Page(file_offset, file_bytes, state, self.size, checksum, zlib.crc32(text, checksum))
-            self._pages.append(page)
+            checksum_after = zlib.crc32(text, checksum)
+            self._pages.append(
+                _Page(file_offset, file_bytes, state, self.size, checksum, checksum_after, pair_sum, last_byte)
+            )
             self.size += len(text)
-            checksum = page.checksum_after
+            checksum = checksum_after
+            pair_sum += _pair_sum(last_byte, text)
+            last_byte = text[-1:] or last_byte
         self._offsets = [page.offset for page in self._pages]
         self.ends_within_character = decoder.is_within_character
         if b"\0" in self.read(0, 100):
@@ -150,6 +160,20 @@ class Content:
         page = self._pages[bisect.bisect_right(self._offsets, end) - 1]
         return zlib.crc32(self._text_of(page, page)[: end - page.offset], page.checksum_before)
 
+    def unordered_checksum(self, end: int) -> int:
+        """32 bits for the lines up to an offset, which stay the same if all but the first change places.
+
+        They are the text's size and a sum over each pair of neighbouring bytes. That is weaker than hashing each
+        line, but far quicker.
+        """
+        page = self._pages[bisect.bisect_right(self._offsets, end) - 1]
+        text = self._text_of(page, page)[: end - page.offset]
+        if (text[-1:] or page.byte_before) != b"\n":
+            text += b"\n"
+        size = page.offset + len(text)
+        pair_sum = page.pair_sum_before + _pair_sum(page.byte_before, text)
+        return (size % (1 << 16)) << 16 | pair_sum % (1 << 16)
+
     def next_line(self, offset: int) -> int | None:
         """The offset behind the first line end at `offset` or later."""
         for page in self._pages_between(offset, self.size):
@@ -172,6 +196,15 @@ class Content:
                 return page.offset + len(text) - len(behind_it)
             line -= line_ends
         return None
+
+
+def _pair_sum(byte_before: bytes, text: bytes) -> int:
+    """The sum of the products of neighbouring bytes. Both wrap around, since narrow numbers are quick."""
+    if not text:
+        return 0
+    values = np.frombuffer(text, np.uint8)
+    across_pages = byte_before[0] * text[0] % 256 if byte_before else 0
+    return across_pages + int((values[:-1] * values[1:]).sum(dtype=np.uint16))
 
 
 def _block_number(page: _Page) -> int:

@@ -49,17 +49,23 @@ class Comparison:
         pairs = zip(own.prefixes, other.prefixes, strict=False)
         common_marks = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
         if own.size < other.size and 0 < common_marks == len(own.prefixes):
-            return Kinship.SHORTER_COPY
-        if own.all_rows is not None and own.all_rows == other.all_rows and self._has_telling_frequencies():
+            is_rotated = own.path == other.path and self._is_monotonous()
+            return Kinship.UNRELATED if is_rotated else Kinship.SHORTER_COPY
+        if own.all_rows == other.all_rows and self._has_telling_frequencies():
             return Kinship.REORDERED
         if self._opens_alike(other, common_marks) or self._has_rows_of(other) or self._has_passages_of(other):
             return Kinship.EDITED
         return Kinship.UNRELATED
 
+    def _is_monotonous(self) -> bool:
+        """Whether this file is nearly all one row, as any log of rare events begins."""
+        rows = _whole_rows(self._content.read(self._start, min(self._start + BLOCK_BYTES, self._own.size)))
+        return 2 * len(set(rows)) <= len(rows) and _information_bits(rows) < _CONVINCING_BITS
+
     def _has_telling_frequencies(self) -> bool:
         """Whether an independent file would hardly have each distinct row just as often as this one."""
-        checksums = row_checksums(self._content.read(self._start, self._own.size))
-        _, occurrences = np.unique(checksums, return_counts=True)
+        # The whole file's counts are larger than the sample's, and so even less likely to be matched.
+        _, occurrences = np.unique([sample.row for sample in self._controls], return_counts=True)
         if occurrences.max() == 1:
             return True  # No row repeats, so none would be expected in another file.
         # Two Poisson counts of mean n are equal with probability about 1 / sqrt(4 pi n). The commonest row's count

@@ -38,15 +38,13 @@ class Outline(Struct, array_like=True):
     prefixes: list[int]  # Of the text up to each of the offsets that `marks_of` gives.
     early_rows: int  # Of the rows just behind the first, to find a copy whose first row or title was edited.
     rare_rows: list[int]  # Of some rows that occur once, to find a copy in another order.
-    all_rows: int | None  # The sum of all rows' checksums, which their order does not change. Only of a small file.
+    all_rows: int  # A checksum that the rows' order does not change.
     samples: list[Sample]
 
     @property
     def clues(self) -> list[int]:
         """What the daemon finds related files by. A header that two files share is no clue."""
-        # Sorting a file keeps its size. Among small files that is too common to be a clue, and `all_rows` is one.
-        any_order = self.size % (1 << 32) if self.all_rows is None else self.all_rows
-        clues = [self.path, self.checksum, self.early_rows, any_order, *self.rare_rows, *self.prefixes]
+        clues = [self.path, self.checksum, self.early_rows, self.all_rows, *self.rare_rows, *self.prefixes]
         return [clue for clue in clues if clue]
 
     def is_start_of(self, content: Content) -> bool:
@@ -65,7 +63,7 @@ def outline_of(content: Content, path: int, start: int, end: int) -> Outline:
         head = row_checksums(content.read(start, start + HASHED_END_BYTES))
         tail = row_checksums(content.read(end - HASHED_END_BYTES, end))
         rare_rows = _smallest_unique(head) + _smallest_unique(tail)
-        all_rows = None
+        all_rows = content.unordered_checksum(end)
     return Outline(
         path=path,
         size=end,
