@@ -10,6 +10,7 @@ from pytest import approx
 from conjugated.importing import last_line
 from tests.cli.importer import Importer, totals, totals_of
 from tests.harness import counts
+from tests.server.test_security import SECURE, Secured
 
 
 @pytest.fixture
@@ -103,6 +104,20 @@ def test_half_a_line_that_cannot_be_undone_stops_the_import(run, client):
     outcome = run("sensor,reading,x\na,1,2\na,0,15\n", *options)
     assert (outcome.exit_code, "line 3 was counted while it was half written" in outcome.stderr) == (1, True)
     assert counts(client) == {"a": 2}
+
+
+def test_only_an_admin_can_undo_half_a_line(daemons, tmp_path):
+    secured = Secured(daemons(SECURE))
+    run = Importer(tmp_path, secured.daemon.start().endpoint)
+
+    def keys(name):
+        return "--key", str(secured.folder / f"{name}.key"), "--server-key", str(secured.folder / "server.pub")
+
+    assert run("sensor,reading\na,1\na,2", *keys("write")).exit_code == 0
+    assert "needs the admin right" in run("sensor,reading\na,1\na,25\n", *keys("write")).stderr
+    assert run(None, *keys("admin")).exit_code == 0
+    with secured.client("read") as client:
+        assert totals(client) == (2, 26)
 
 
 def test_the_last_line_waits_while_the_file_is_open_for_writing(values, client, tmp_path):
