@@ -105,7 +105,7 @@ class Writes:
             stream_batch = unpack(request.parcel)
             homes = self.node.partition_of(stream_batch.names)
             parts = {
-                at: replace(request, parcel=pack(stream_batch.only(homes == at)) if at in homes else None)
+                at: replace(request, stream_batch=pack(stream_batch.only(homes == at)) if at in homes else None)
                 for at in (parts if request.configured else set(homes.tolist()))
             }
         elif hasattr(request, "stream"):
