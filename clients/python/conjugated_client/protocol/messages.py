@@ -167,6 +167,7 @@ class Configure(Change, tag="configure"):
     half_life: Duration | UnsetType | None = UNSET
     window: Duration | UnsetType | None = UNSET
     expire_after: Duration | UnsetType | None = UNSET
+    forget: bool = False  # Streams yet to come no longer get what this pattern has said.
 
 
 class Retract(Observe, tag="retract"):
@@ -377,6 +378,7 @@ class Backup(Request, tag="backup"):
 
     copy: str | None = None
     piece: Counter = 0
+    partition: Counter | None = None  # On a cluster, copies only this one, since all of them may not fit one daemon.
 
 
 class Configured(NamedTuple):

@@ -27,9 +27,12 @@ from .connections import Connection
 from .guard import Guard, NeedsToken
 from .metrics import Readings
 from .openapi import EXPOSED, description
+from .transcoding import json_pieces
+
+LARGE_REPLY_BYTES = 1 << 18
 
 _LANES = {
-    op: Lane.DIRECT if issubclass(shape, Change) or OPERATIONS[shape].slow else Lane.READ
+    op: Lane.CHANGE if issubclass(shape, Change) else Lane.SLOW_READ if OPERATIONS[shape].slow else Lane.READ
     for op, shape in EXPOSED.items()
 }
 _STATUS = {
@@ -51,6 +54,25 @@ _HEADERS = {
 
 def _json(content: Any, status: int = 200) -> Response:
     return Response(msgspec.json.encode(content), status, media_type="application/json")
+
+
+class _LargeReply(Response):
+    """Is turned into JSON as fast as its caller reads it, with other requests served between the pieces."""
+
+    def __init__(self, content: bytes, connection: Connection) -> None:
+        self._content = content
+        self._connection = connection
+        connection.hold_reply(len(content))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        content, self._content = self._content, b""  # The caller's frames may keep this object until a collection.
+        await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"application/json")]})
+        for piece in json_pieces(content):
+            if self._connection.is_lost:
+                break
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await asyncio.sleep(0)
+        await send({"type": "http.response.body"})
 
 
 async def _failure(request: Request, error: Any) -> Response:
@@ -102,7 +124,11 @@ def application(config: Config, asker: Asker) -> ASGIApp:
             raise BadRequest(f"op must be one of {', '.join(sorted(EXPOSED))}; got {brief(op)}")
         # Only the bytes are kept while it waits: parsed JSON can take twenty times the room.
         header = _header({**await _fields(request), "op": op})
-        reply = msgpack.unpackb(await asker.ask(_connection(request.scope), header, right, _LANES[op]))
+        connection = _connection(request.scope)
+        content = await asker.ask(connection, header, right, _LANES[op])
+        if len(content) > LARGE_REPLY_BYTES:  # No refusal is so large.
+            return _LargeReply(content, connection)
+        reply = msgpack.unpackb(content)
         # A browser logs every other status as an error, though to a dashboard a refusal is just an answer.
         as_success = reply["ok"] or request.headers.get("prefer") == "status=200"
         return _json(reply, 200 if as_success else _STATUS.get(reply["error"]["code"], 500))
