@@ -20,6 +20,17 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The tests start hundreds of i
 
 # A test that uses one of these starts daemons, NATS servers, a browser or a program of its own, and so takes seconds.
 SLOW_FIXTURES = {"daemons", "nats", "browser", "program"}
+# These fuzz, inject faults or run other programs in most of their tests.
+SLOW_FILES = (
+    "tests/cli/test_backups.py",
+    "tests/cli/test_import",
+    "tests/hosts/",
+    "tests/monitoring/test_changes.py",
+    "tests/producers/",
+    "tests/server/test_malformed.py",
+    "tests/storage/test_disk.py",
+    "tests/storage/test_whole_changes.py",
+)
 
 
 def pytest_addoption(parser):
@@ -28,8 +39,10 @@ def pytest_addoption(parser):
 
 
 def is_slow(item):
-    on_a_cluster = "cluster" in getattr(getattr(item, "callspec", None), "id", "")
-    return on_a_cluster or item.get_closest_marker("slow") is not None or bool(SLOW_FIXTURES & set(item.fixturenames))
+    if item.get_closest_marker("slow") or item.nodeid.startswith(SLOW_FILES):
+        return True
+    is_on_a_cluster = "cluster" in getattr(getattr(item, "callspec", None), "id", "")
+    return is_on_a_cluster or not SLOW_FIXTURES.isdisjoint(item.fixturenames)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -108,3 +108,13 @@ def test_a_table_takes_exact_names_in_their_order(client):
         client.table(["a", "c"])
     with pytest.raises(Refused, match="a field is one of"):
         client.table("*", ["average"])
+
+
+def test_a_forgotten_pattern_shapes_no_new_stream_and_leaves_the_old_ones(client):
+    client.configure("*.tenant.*", model="normal", max=10)
+    client.observe("old.tenant.x", 1.0)
+    assert client.configure("*.tenant.*", forget=True) == 1
+    client.observe_many(["old.tenant.x", "new.tenant.x"], [50.0, 50.0])
+    with pytest.raises(Refused, match=r"old\.tenant\.x"):
+        client.flush()
+    assert (client.query("old.tenant.x").count, client.query("new.tenant.x").count) == (1, 1)

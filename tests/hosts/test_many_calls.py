@@ -43,7 +43,7 @@ def test_thousands_of_concurrent_calls_each_get_their_own_answer_without_a_socke
 
 
 def test_slow_reads_that_the_daemon_turns_away_are_all_answered_in_the_end(daemons):
-    daemon = daemons(command=patched("from conjugated.service import local; local.MOST_SLOW_REQUESTS = 3")).start()
+    daemon = daemons(command=patched("from conjugated.service import lanes; lanes.MOST_IN_A_LANE = 3")).start()
 
     async def main():
         async with AsyncClient(daemon.endpoint) as client:

@@ -200,3 +200,19 @@ print(child.exitcode)
 def test_a_worker_that_had_a_handler_for_a_while_still_flushes_when_terminated(program, counted, first_use):
     assert program(PASSING_HANDLER, first_use) == ["-15"]
     assert counted() == {"x": 2}
+
+
+AS_ARGUMENT = """
+from conjugated_client import Client
+def observe(client):
+    client.observe("x", 1.0)
+if __name__ == "__main__":
+    with multiprocessing.get_context(ARGUMENTS[0]).Pool(2) as pool:
+        pool.map(observe, [Client(ENDPOINT)] * 40)
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_client_may_be_a_tasks_argument(program, counted, method):
+    program(AS_ARGUMENT, method)
+    assert counted() == {"x": 40}

@@ -74,7 +74,8 @@ def test_at_the_limit_only_what_needs_more_memory_is_refused(daemons, rng, shape
             client.sample("old", 5_000_000)
         client.observe("old", 5.0)
         assert client.mle("old")["mean"] == 3
-    assert conjugated("backup", daemon.folder / "copy", "--endpoint", daemon.endpoint).returncode == 0
+    for command in ("backup", "restore"):
+        assert conjugated(command, daemon.folder / "copy", "--endpoint", daemon.endpoint).returncode == 0
     assert peak_megabytes(daemon) < 600
 
     with daemon.restart().client() as client:

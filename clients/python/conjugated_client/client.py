@@ -86,6 +86,17 @@ class Client(Operations):
         if not (buffer >= 1 and timeout > 0):
             raise ValueError(f"buffer and timeout must be positive; got {buffer!r} and {timeout!r}")
         target = Target(endpoint, key, server_key)
+        self._make_alike = functools.partial(
+            type(self),
+            target.endpoints,
+            timeout=timeout,
+            buffer=buffer,
+            when_full=when_full,
+            on_refused=on_refused,
+            key=key,
+            server_key=server_key,
+            busy_poll=busy_poll,
+        )
         self._new_sender = functools.partial(
             Sender,
             target,
@@ -321,6 +332,10 @@ class Client(Operations):
             0
         """
         return self._run(self.sender.close())
+
+    def __reduce__(self) -> tuple[Callable[[], "Client"], tuple[()]]:
+        """A client that is sent to another process, as a pool's argument for one, arrives as a new one like it."""
+        return self._make_alike, ()
 
     def __deepcopy__(self, memo: object) -> Self:
         """river clones a model by copying its arguments, and the clone should share the connection."""

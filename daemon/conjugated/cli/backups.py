@@ -106,11 +106,38 @@ def _fetch_state(client: Client) -> Iterator[bytes]:
     return _fetch_copy(client)
 
 
-def _fetch_copy(client: Client) -> Iterator[bytes]:
-    first = client.perform(Backup(), _any_result)
+def _fetch_copy(client: Client, partition: int | None = None) -> Iterator[bytes]:
+    first = client.perform(Backup(partition=partition), _any_result)
     yield first["content"]
     for piece in range(1, first["pieces"]):
         yield client.perform(Backup(first["copy"], piece), _any_result)["content"]
+
+
+def _fetch_parts(client: Client) -> Iterator["State"]:
+    """A daemon's state, or that of each partition in turn, since no daemon may have room for all of a cluster's."""
+    from ..storage.state import State
+
+    cluster = client.status().get("cluster")
+    partitions = [each["partition"] for each in cluster["partitions"]] if cluster else [None]
+    for partition in partitions:
+        yield State((piece, True) for piece in _fetch_copy(client, partition))
+
+
+def _fetch_cluster_streams(client: Client) -> list[bytes]:
+    """The pieces of a data file with the streams of all partitions, and what `configure` said."""
+    from ..storage.state import State
+    from ..streams.installing import install
+    from ..streams.records import Override
+
+    whole = State()
+    now = time.time()
+    for part in _fetch_parts(client):
+        contents = _contents_of(part, "*")
+        for stream_batch in contents.stream_batches:
+            install(whole.streams, stream_batch, now)
+        for configured in contents.configured:
+            whole.streams.override(Override(*configured))
+    return whole.snapshot(now)
 
 
 def _fetch_cluster_state(client: Client) -> Iterator[bytes]:
@@ -121,7 +148,7 @@ def _fetch_cluster_state(client: Client) -> Iterator[bytes]:
     for attempt in range(_CLUSTER_TRIES):
         time.sleep(attempt)  # This gives a running import the time to end.
         earlier = Imports.fetch(client)
-        pieces = list(_fetch_copy(client))
+        pieces = _fetch_cluster_streams(client)
         imports = Imports.fetch(client)
         if not imports.doubt_what_moved(earlier):
             break
@@ -163,7 +190,8 @@ def _put_back(client: Client, contents: "Contents", imports: "Imports", pattern:
     is_whole = pattern == "*"
     if not names and not is_whole:
         raise Refused(f"no stream in the file matches {brief(pattern)}")
-    existing = set(client.table("*", [])["stream"])
+    # From a copy, for which a daemon always has room. A full one may refuse a table of all its streams.
+    existing = {name for part in _fetch_parts(client) for name in _names_in(part, "*")}
     if not replace and (taken := names & existing):
         raise Refused(
             f"{len(taken)} of the streams exist, such as {brief(min(taken))}: nothing was loaded; see --replace"

@@ -97,6 +97,7 @@ def create(client: Client, stream: str, model: str, **settings: Any) -> None:
 @click.command()
 @click.argument("pattern")
 @click.option("--model", help="Another model with the same statistic.")
+@click.option("--forget", is_flag=True, help="Drop what is remembered for this pattern, for streams yet to come.")
 @_setting_options
 @with_client
 def configure(client: Client, pattern: str, **settings: Any) -> None:

@@ -99,6 +99,7 @@ class Changes(Requester):
         half_life: Duration | UnsetType | None = UNSET,
         window: Duration | UnsetType | None = UNSET,
         expire_after: Duration | UnsetType | None = UNSET,
+        forget: bool = False,
     ) -> int:
         """Change the settings of streams, and keep their data.
 
@@ -115,6 +116,7 @@ class Changes(Requester):
             half_life: The time in which an observation loses half its weight.
             window: Only observations from this last stretch of time count.
             expire_after: A stream is removed once it has had no data for this long.
+            forget: Drop all that is remembered for this very glob, so that it no longer shapes new streams.
 
         Returns:
             How many streams matched.
@@ -141,6 +143,7 @@ class Changes(Requester):
             half_life=seconds(half_life),
             window=seconds(window),
             expire_after=seconds(expire_after),
+            forget=forget,
         )
         return self.perform(request, _read_count)
 
