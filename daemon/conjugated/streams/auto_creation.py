@@ -1,5 +1,12 @@
-"""Choosing the spec of each stream that a batch would create."""
+"""Choosing the spec of each stream that a batch would create.
 
+A name *waits* for a spec if it is no stream yet, or is a vector stream that has still to learn its dimension. Its
+first acceptable observation suggests a model, and the rules and overrides that match the name have the last word.
+Names that are alike in all this are handled together, so a million new names cost a few array operations. Only specs
+are defined here: `ingest.py` creates a stream once its model has accepted an observation.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -14,65 +21,106 @@ from ..compiled.codes import groups
 from ..compiled.kernels import Codes
 from ..observations.columns import BOOLEAN, OBJECT, Observations
 from ..pacing import paced, pause
+from .accounts import NO_MEMORY, STREAM_BYTES
 from .names import NameIndex
-from .rules import Policy, settle
-from .store import NO_MEMORY, STREAM_BYTES, Streams
+from .rules import Policy, Recipe, settle
+from .store import Streams
 from .table import bytes_for_each
 from .texts import Texts
 
-_FIRST_LABEL_BYTES = 64
+_FIRST_LABEL_BYTES = 64  # A guess at the text of a new stream's first label, with its place in the index.
+_MODEL_FOR_TYPE = {int: "normal", str: "categorical", dict: "categorical", list: "multivariate_normal"}
+
+
+class _WaitingNames:
+    """The distinct names in a batch that wait for a spec, numbered from 1."""
+
+    def __init__(self, names: Texts, waiting: NDArray[np.intp], specs: Codes, observations: Observations) -> None:
+        index = NameIndex()
+        self.numbers = index.add(names.take(waiting.astype(np.uint32)))  # For each item of `waiting`.
+        self.texts = index.texts
+        self.lengths = self.texts.lengths()
+        self.held_specs = np.zeros(self.texts.size, np.uint32)  # 0 for a name that is no stream yet.
+        self.held_specs[self.numbers] = specs[waiting]
+        number_of_name = np.zeros(names.size, np.uint32)  # 0 for a name that is not waiting.
+        number_of_name[waiting] = self.numbers
+        self._number_of_observation = number_of_name.take(observations.codes)
+        self._observations = observations
+
+    def refuse(self, members: NDArray[Any], reason: str) -> None:
+        """Refuses all observations of the names with these numbers."""
+        if members.size:
+            self._observations.refuse(np.isin(self._number_of_observation, members), reason)
+
+    def refuse_invalid(self) -> None:
+        """Refuses the names that are empty or too long."""
+        lengths = self.lengths[1:]
+        is_invalid = (lengths == 0) | (lengths > NAME_BYTES)
+        self.refuse(np.flatnonzero(is_invalid) + 1, f"needs a name of {NAME_RULE}")
+
+    def first_accepted(self) -> NDArray[np.intp]:
+        """For each number, the position of its first accepted observation, or the batch's length if it has none."""
+        size = len(self._observations)
+        positions = self._observations.accepted()
+        if positions is None:
+            positions = np.arange(size)
+        first = np.full(self.texts.size, size, np.intp)
+        np.minimum.at(first, self._number_of_observation[positions], positions)
+        return first
 
 
 def choose_specs(
     streams: Streams, policy: Policy, names: Texts, waiting: NDArray[np.intp], specs: Codes, observations: Observations
 ) -> None:
-    """Sets `specs` for the waiting names, from the rules and each one's first acceptable observation."""
-    index = NameIndex()
-    distinct_of = np.zeros(names.size, np.uint32)  # 0 for a name that is not waiting.
-    distinct_of[waiting] = index.add(names.take(waiting.astype(np.uint32)))
-    distinct, of_observation = index.texts, distinct_of.take(observations.codes)
-    held = np.zeros(distinct.size, np.uint32)
-    held[distinct_of[waiting]] = specs[waiting]
+    """Sets `specs` for the waiting names, from the rules and each one's first acceptable observation.
 
-    def refuse(members: NDArray[Any], reason: str) -> None:
-        if members.size:
-            observations.refuse(np.isin(of_observation, members), reason)
-
-    lengths = distinct.lengths()
-    refuse(np.flatnonzero((lengths[1:] == 0) | (lengths[1:] > NAME_BYTES)) + 1, f"needs a name of {NAME_RULE}")
-    positions = observations.accepted()
-    positions = np.arange(len(observations)) if positions is None else positions
-    first = np.full(distinct.size, len(observations))
-    np.minimum.at(first, of_observation[positions], positions)
+    `specs` has an item for each name, and `waiting` holds positions in both. A name that cannot become a stream gets
+    spec 0, and its observations are refused.
+    """
+    candidates = _WaitingNames(names, waiting, specs, observations)
+    candidates.refuse_invalid()
+    first = candidates.first_accepted()
     pending = np.flatnonzero(first[1:] < len(observations)) + 1
 
     room = max(policy.most_streams - streams.count, 0)
-    surplus = pending[held[pending] == 0][room:]
-    refuse(surplus, policy.no_room)
+    new = pending[candidates.held_specs[pending] == 0]
+    surplus = new[room:]
+    candidates.refuse(surplus, policy.no_room)
     pending = np.setdiff1d(pending, surplus, assume_unique=True)
 
-    chosen = np.zeros(distinct.size, np.uint32)
+    chosen = np.zeros(candidates.texts.size, np.uint32)
     free_bytes = streams.room(for_new=True)
-    suggestions, suggested = _suggest(observations.take(first[pending]))
-    for recipe, matching in policy.classify(distinct.take(pending.astype(np.uint32)), streams.overrides):
-        for _, alike in groups(held[pending[matching]].astype(np.int64) * len(suggestions) + suggested[matching]):
-            members, suggestion = pending[matching[alike]], suggestions[suggested[matching[alike[0]]]]
-            unsettled = streams.specs.get(int(held[members[0]]))
-            try:
-                spec = settle(unsettled, suggestion.dimension) if unsettled else recipe.spec(suggestion)
-            except Refused as error:
-                refuse(members, str(error))
-            else:
-                # With its first label and pane, so that a stream is not made only to refuse its observation.
-                each = STREAM_BYTES + sum(bytes_for_each(spec)) + _FIRST_LABEL_BYTES * spec.model.labelled
-                needed = streams.bytes_to_define(spec) + np.cumsum(each + lengths[members] + 1)
-                fitting = int(np.searchsorted(needed, free_bytes, "right"))
-                refuse(members[fitting:], f"cannot be created: {NO_MEMORY}")
-                if fitting:
-                    free_bytes -= needed[fitting - 1]
-                    chosen[members[:fitting]] = streams.define(spec)
-            pause()
-    specs[waiting] = chosen[distinct_of[waiting]]
+    firsts = observations.take(first[pending])
+    for members, recipe, suggestion in _alike(streams, policy, candidates, pending, firsts):
+        unsettled = streams.specs.get(int(candidates.held_specs[members[0]]))
+        try:
+            spec = settle(unsettled, suggestion.dimension) if unsettled else recipe.spec(suggestion)
+        except Refused as error:
+            candidates.refuse(members, str(error))
+        else:
+            # With its first label and pane, so that a stream is not made only to refuse its observation.
+            each = STREAM_BYTES + sum(bytes_for_each(spec)) + _FIRST_LABEL_BYTES * spec.model.labelled
+            needed = streams.bytes_to_define(spec) + np.cumsum(each + candidates.lengths[members] + 1)
+            fitting = int(np.searchsorted(needed, free_bytes, "right"))
+            candidates.refuse(members[fitting:], f"cannot be created: {NO_MEMORY}")
+            if fitting:
+                free_bytes -= needed[fitting - 1]
+                chosen[members[:fitting]] = streams.define(spec)
+        pause()
+    specs[waiting] = chosen[candidates.numbers]
+
+
+def _alike(
+    streams: Streams, policy: Policy, candidates: _WaitingNames, pending: NDArray[np.intp], firsts: Observations
+) -> Iterator[tuple[NDArray[np.intp], Recipe, Settings]]:
+    """Groups the pending names that will get one spec: they share their recipe, their spec so far and a suggestion."""
+    suggestions, suggested = _suggest(firsts)
+    names = candidates.texts.take(pending.astype(np.uint32))
+    for recipe, matching in policy.classify(names, streams.overrides):
+        held_specs = candidates.held_specs[pending[matching]].astype(np.int64)
+        for _, alike in groups(held_specs * len(suggestions) + suggested[matching]):
+            positions = matching[alike]
+            yield pending[positions], recipe, suggestions[suggested[positions[0]]]
 
 
 def _suggest(firsts: Observations) -> tuple[list[Settings], NDArray[np.intp]]:
@@ -87,10 +135,18 @@ def _suggest(firsts: Observations) -> tuple[list[Settings], NDArray[np.intp]]:
         return [Settings(model="bernoulli" if firsts.trials is not None else "poisson")], same
     if firsts.values.ndim == 2:
         return [Settings(model="multivariate_normal", dimension=firsts.values.shape[1])], same
+    return _suggest_by_type(firsts)
+
+
+def _suggest_by_type(firsts: Observations) -> tuple[list[Settings], NDArray[np.intp]]:
+    """As `_suggest`, where only the values tell. Numbers and booleans need no loop; other values are seen singly."""
+    # Each distinct suggestion is a model and a dimension, and has a position in the result.
     numbering: dict[tuple[str | None, int | None], int] = {("normal", None): 0, ("bernoulli", None): 1}
-    suggested = same + (firsts.value_types == BOOLEAN)
-    for position in paced(np.flatnonzero(np.broadcast_to(firsts.value_types == OBJECT, len(firsts))).tolist()):
+    suggested = np.zeros(len(firsts), np.intp) + (firsts.value_types == BOOLEAN)
+    is_object = np.broadcast_to(firsts.value_types == OBJECT, len(firsts))
+    for position in paced(np.flatnonzero(is_object).tolist()):
         item = firsts.objects[int(firsts.values[position])]
-        model = {int: "normal", str: "categorical", dict: "categorical", list: "multivariate_normal"}.get(type(item))
-        suggested[position] = numbering.setdefault((model, len(item) if type(item) is list else None), len(numbering))
+        model = _MODEL_FOR_TYPE.get(type(item))
+        dimension = len(item) if type(item) is list else None
+        suggested[position] = numbering.setdefault((model, dimension), len(numbering))
     return [Settings(model=model, dimension=dimension) for model, dimension in numbering], suggested

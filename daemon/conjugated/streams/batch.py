@@ -1,4 +1,9 @@
-"""From a request's columns to observations, with the checks that hold for every model."""
+"""From a request's columns to observations, with the checks that hold for every model.
+
+A sender may give each column as an array, as a list, or often as one value for all. This module brings them into one
+form, `Observations`. Columns that do not fit together fail the whole request, while a bad item refuses only its own
+observation. What a value means is checked later, by its stream's model.
+"""
 
 from typing import Any
 
@@ -14,17 +19,22 @@ from ..compiled.codes import sequence
 from ..compiled.kernels import Codes
 from ..observations.columns import BOOLEAN, FLOAT, INTEGER, OBJECT, Observations, Rejections
 from ..pacing import aside
+from .records import FARTHEST_TIME
 from .texts import Texts
 
 _VALUE_TYPE_OF_DTYPE = {"f": FLOAT, "i": INTEGER, "u": INTEGER, "b": BOOLEAN}
-_EARLIEST_TIME = -1e11
+_EARLIEST_TIME = -FARTHEST_TIME
+_LIST_ITEM_BYTES = 100  # An item of a list takes about as long as copying this much.
 
 
 def read_batch(batch: ObserveMany, now: float) -> tuple[Texts, Observations]:
-    """Raises if the columns do not fit together; a bad item only refuses its own observation."""
-    columns = batch.stream, batch.values, batch.codes, batch.weight, batch.at, batch.trials, batch.exposure
-    # An item of a list takes about as long as copying 100 bytes.
-    size = sum(len(column) * (100 if type(column) is list else 1) for column in columns if hasattr(column, "__len__"))
+    """The names of a batch's streams, and its observations, whose codes point into those names."""
+    size = 0
+    for column in (batch.stream, batch.values, batch.codes, batch.weight, batch.at, batch.trials, batch.exposure):
+        if type(column) is list:
+            size += len(column) * _LIST_ITEM_BYTES
+        elif hasattr(column, "__len__"):
+            size += len(column)
     return aside(size // 2, lambda: _read_batch(batch, now))
 
 
@@ -34,7 +44,8 @@ def _read_batch(batch: ObserveMany, now: float) -> tuple[Texts, Observations]:
     names = _names(batch.stream)
     # A stamp from a clock that runs ahead is no fault of the data.
     stamp = batch.time if batch.time is not None and _EARLIEST_TIME < batch.time < now else now
-    observations = Observations(Rejections(size), _codes(batch, names.size, size), values, value_types, stamp, objects)
+    codes = _codes(batch, names.size, size)
+    observations = Observations(Rejections(size), codes, values, value_types, stamp, objects)
     observations.weights = _column(batch.weight, "weight", size, 1.0)
     observations.trials = _column(batch.trials, "trials", size, 1.0)
     observations.exposure = _column(batch.exposure, "exposure", size, 1.0)
@@ -47,21 +58,27 @@ def _read_batch(batch: ObserveMany, now: float) -> tuple[Texts, Observations]:
     if observations.weights is not None:
         reason = f"takes a weight from 0 to {limits.LARGEST_WEIGHT:g}"
         observations.refuse_outside(observations.weights, 0, limits.LARGEST_WEIGHT, reason)
-    if (times := _column(batch.at, "at", size, stamp)) is not None:
+    times = _column(batch.at, "at", size, stamp)
+    if times is not None:
+        # One time for all stays a single number, which lets later steps work once for each stream.
         observations.times = float(batch.at) if type(batch.at) in (float, int) else times
         _check_times(observations, times, now)
     return names, observations
 
 
 def _check_times(observations: Observations, times: NDArray[np.float64], now: float) -> None:
+    """Refuses impossible times. The extremes are tested first, so that a good batch needs no masks."""
     latest = now + limits.SECONDS_AHEAD
     if not (times.min(initial=now) >= _EARLIEST_TIME and times.max(initial=now) <= latest):
         observations.refuse(~np.isfinite(times) | (times < _EARLIEST_TIME), "takes at= as Unix seconds")
-        observations.refuse(times > 1e11, "takes at= in Unix seconds, and this looks like milliseconds or finer")
+        observations.refuse(
+            times > FARTHEST_TIME, "takes at= in Unix seconds, and this looks like milliseconds or finer"
+        )
         observations.refuse(times > latest, "takes no time more than a minute ahead of the daemon's clock")
 
 
 def _names(given: Any) -> Texts:
+    """The names, from one string, a list, or a frame of bytes."""
     if isinstance(given, str):
         given = [given]
     if isinstance(given, list):
@@ -83,6 +100,7 @@ def _names(given: Any) -> Texts:
 
 
 def _codes(batch: ObserveMany, names: int, size: int) -> Codes:
+    """For each of `size` observations, the position of its stream among so many names."""
     if names > limits.BATCH_VALUES:
         raise OverLimit(f"the batch has {names} names; the limit is {limits.BATCH_VALUES}")
     if batch.codes is not None:
@@ -95,6 +113,8 @@ def _codes(batch: ObserveMany, names: int, size: int) -> Codes:
 
 
 def _indices(given: Any, what: str, size: int, choices: int) -> NDArray[Any]:
+    """Checks that a column holds `size` positions in a list of `choices` items."""
+    # An integer too long for an array stays in its list, and is refused below.
     if isinstance(given, list) and all(type(item) is int and abs(item) < 2**62 for item in given):
         given = np.array(given, np.int64)
     if not isinstance(given, np.ndarray) or given.dtype.kind not in "iu" or given.shape != (size,):
@@ -105,9 +125,14 @@ def _indices(given: Any, what: str, size: int, choices: int) -> NDArray[Any]:
 
 
 def _values(given: Any, labels: list[Any] | None) -> tuple[NDArray[Any], Any, list[Any]]:
+    """The values as an array, their type (one for all, or one for each), and a list of the objects among them.
+
+    A value that is no number or boolean has the type OBJECT, and the array holds its position in that list.
+    """
     if not isinstance(given, list | np.ndarray):
         raise BadRequest(f"values must be a list or an array; got {brief(given)}")
-    if (size := len(given) if isinstance(given, list) else given.size) > limits.BATCH_VALUES:
+    size = len(given) if isinstance(given, list) else given.size
+    if size > limits.BATCH_VALUES:
         raise OverLimit(f"the batch has {size} values; the limit is {limits.BATCH_VALUES}")
     if labels is not None:
         codes = _indices(given, "with labels, values", len(given), len(labels))
@@ -115,13 +140,15 @@ def _values(given: Any, labels: list[Any] | None) -> tuple[NDArray[Any], Any, li
         return codes, OBJECT, labels
     if isinstance(given, np.ndarray):
         value_type = _VALUE_TYPE_OF_DTYPE[given.dtype.kind]
-        return np.asarray(given, np.float64) if value_type == FLOAT else given, value_type, []
+        values = np.asarray(given, np.float64) if value_type == FLOAT else given
+        return values, value_type, []
     types = set(map(type, given))
     if types <= {float}:
         return np.array(given, np.float64), FLOAT, []
     if types == {str}:
-        texts = {text: code for code, text in enumerate(dict.fromkeys(given))}
-        return np.fromiter(map(texts.__getitem__, given), np.uint32, len(given)), OBJECT, list(texts)
+        code_of_text = {text: code for code, text in enumerate(dict.fromkeys(given))}
+        codes = np.fromiter(map(code_of_text.__getitem__, given), np.uint32, len(given))
+        return codes, OBJECT, list(code_of_text)
     return _mixed_values(given)
 
 
@@ -134,11 +161,13 @@ def _check_expansion(codes: NDArray[Any], labels: list[Any]) -> None:
 
 
 def _mixed_values(given: list[Any]) -> tuple[NDArray[Any], Any, list[Any]]:
+    """As `_values`, for a list whose items may each have another type."""
     by_python_type = {float: FLOAT, int: INTEGER, bool: BOOLEAN}
     value_types = np.array([by_python_type.get(type(value), OBJECT) for value in given], np.uint8)
     items = np.fromiter(given, object, len(given))
     integers = np.flatnonzero(value_types == INTEGER)
-    value_types[integers[np.abs(items[integers].astype(np.float64)) >= 2.0**53]] = OBJECT  # Too long for a double.
+    too_long_for_a_double = np.abs(items[integers].astype(np.float64)) >= 2.0**53
+    value_types[integers[too_long_for_a_double]] = OBJECT
     others = np.flatnonzero(value_types == OBJECT)
     objects = items[others].tolist()
     items[others] = np.arange(others.size)
@@ -152,14 +181,21 @@ def _column(given: Any, what: str, size: int, default: float) -> NDArray[np.floa
     if type(given) in (float, int):
         return np.full(size, given, np.float64)
     if isinstance(given, list):
-        given = np.array([x if type(x) in (float, int) else default if x is None else np.nan for x in given], float)
+        given = np.array([item if type(item) in (float, int) else _stand_in(item, default) for item in given], float)
     if not isinstance(given, np.ndarray) or given.shape != (size,):
         raise BadRequest(f"{what} must be a number, or {size} numbers, one for each observation")
     return np.asarray(given, np.float64)
 
 
+def _stand_in(item: Any, default: float) -> float:
+    """The number for an item that is none. NaN has its observation refused by the checks that follow."""
+    return default if item is None else np.nan
+
+
 def _read_features(batch: ObserveMany, observations: Observations) -> None:
-    features, names = batch.features, batch.feature_names
+    """Checks the shape of a regression's features, and attaches them to the observations."""
+    features = batch.features
+    names = batch.feature_names
     if features is None:
         return
     if isinstance(features, list):
@@ -172,4 +208,5 @@ def _read_features(batch: ObserveMany, observations: Observations) -> None:
         raise BadRequest(f"the batch has {len(observations)} values and features for {len(features)}")
     if names is not None and (features.shape[1:] != (len(names),) or len(set(names)) != len(names)):
         raise BadRequest("feature_names must name each column of a features matrix once")
-    observations.features, observations.feature_names = features, names
+    observations.features = features
+    observations.feature_names = names

@@ -1,4 +1,9 @@
-"""Taking observations back. All the work is done on copies, so a refusal changes nothing."""
+"""Taking observations back, and perhaps putting others in their place.
+
+The rows that the observations went to are copied. The old observations are summarised just as if they were being
+taken in, and those summaries are subtracted from the copies. Only when all of that has worked are the copies written
+back, so a refusal changes nothing.
+"""
 
 from typing import NamedTuple
 
@@ -9,7 +14,7 @@ from conjugated_client.protocol.limits import SECONDS_AHEAD
 from conjugated_client.protocol.messages import ObserveMany
 
 from ..compiled.codes import sequence
-from ..compiled.kernels import Codes, Rows
+from ..compiled.kernels import Codes, Floats, Mask, Rows
 from ..models import AnyModel
 from ..observations.columns import Encoded, Observations
 from ..pacing import aside, paced
@@ -25,7 +30,9 @@ from .table import TEXT_BYTES, Table
 from .texts import Texts
 from .windows import window_ends
 
-Screened = tuple[Observations, Encoded]
+Screened = tuple[Observations, Encoded]  # Observations that their model has accepted, with its encoding of them.
+_OVERHEAD_NANOSECONDS = 50  # Reading and placing one value, on top of its statistic's update.
+_VALUES_SHOWN = 20  # In a refusal.
 
 
 class _Affected(NamedTuple):
@@ -39,37 +46,44 @@ class _Affected(NamedTuple):
 
 
 def screen_all(model: AnyModel, batch: ObserveMany, now: float) -> Screened:
-    """For one stream's observations that stand or fall together."""
+    """Checks one stream's observations that stand or fall together, and raises for the first that is refused."""
     _, observations = read_batch(batch, now)
     screened = screen(model, observations)
     for reason, positions in observations.rejections.grouped():
         value = batch.values[positions[0]]
-        value = value.tolist() if isinstance(batch.values, np.ndarray) else value
-        raise refusal(batch.stream, value if batch.labels is None else batch.labels[value], reason)
+        if isinstance(batch.values, np.ndarray):
+            value = value.tolist()
+        if batch.labels is not None:
+            value = batch.labels[value]
+        raise refusal(batch.stream, value, reason)
     return screened
 
 
 def correct(streams: Streams, policy: Policy, old: ObserveMany, new: ObserveMany | None, now: float) -> None:
     """Takes back the `old` observations of one stream, and takes in the `new`."""
-    name, stream = old.stream, streams.find(old.stream)
-    spec, table = streams.spec(stream), streams.table(stream)
+    name = old.stream
+    stream = streams.find(name)
+    spec = streams.spec(stream)
+    table = streams.table(stream)
     spec.require_mergeable("observations back")
     if spec.retention.forgets and old.at is None:
         raise Refused(f"stream {brief(name)} forgets, so it needs at=, the time of the observation")
     if isinstance(old.values, list | np.ndarray) and not len(old.values):
         return
     batches = [old] if new is None else [old, new]
-    size = len(old.values) * (spec.model.statistic.nanoseconds + 50) if hasattr(old.values, "__len__") else 0
+    count = len(old.values) if hasattr(old.values, "__len__") else 0  # Other values are refused when they are read.
+    size = count * (spec.model.statistic.nanoseconds + _OVERHEAD_NANOSECONDS)
 
     def work_on_copies() -> _Affected | None:
         screened = [_still_kept(streams, stream, screen_all(spec.model, batch, now), now) for batch in batches]
-        if not len(screened[0][0]):
+        leaving, _ = screened[0]
+        if not len(leaving):
             return None
         affected = _copy_rows(streams, stream, screened)
         try:
             _correct_copies(table, affected, screened, now)
         except Refused as error:
-            value = old.values[0] if len(old.values) == 1 else old.values[:20]
+            value = old.values[0] if len(old.values) == 1 else old.values[:_VALUES_SHOWN]
             raise refusal(name, value, f"cannot give this back: {error}") from None
         return affected
 
@@ -78,59 +92,89 @@ def correct(streams: Streams, policy: Policy, old: ObserveMany, new: ObserveMany
 
 
 def _still_kept(streams: Streams, stream: int, screened: Screened, now: float) -> Screened:
-    """What has left a window needs no correction."""
+    """Leaves out the observations that have left the stream's window, since they need no correction."""
     observations, encoded = screened
     table = streams.table(stream)
     if not isinstance(window := table.spec.retention, Window):
         return screened
     end = window_ends(streams, table, np.array([stream], np.uint32), now)
-    kept = np.flatnonzero(~window.has_left(np.broadcast_to(observations.times, len(observations)), end))
+    times = np.broadcast_to(observations.times, len(observations))
+    kept = np.flatnonzero(~window.has_left(times, end))
     return observations.take(kept), encoded.take(kept)
 
 
 def _copy_rows(streams: Streams, stream: int, screened: list[Screened]) -> _Affected:
-    table, index = streams.table(stream), NameIndex()
-    each_label, each_time = [], []
-    for observations, encoded in screened:
-        numbers = index.add(Texts.of(encoded.labels or [""]))
-        each_label.append(numbers.take(encoded.values if encoded.labels else np.zeros(len(observations), np.uint32)))
-        each_time.append(np.broadcast_to(observations.times, len(observations)))
-    label_codes, times = np.concatenate(each_label), np.concatenate(each_time)
+    """Copies one row for each distinct label and pane among the observations. A missing one starts empty."""
+    table = streams.table(stream)
+    labels, label_codes, times = _labels_and_times(screened)
     window = table.spec.retention
     panes = window.keys(times) if isinstance(window, Window) else np.zeros_like(label_codes)
     firsts, codes = first_seen(pairs_of(label_codes, panes))
-    label_codes, times = label_codes[firsts], times[firsts]
-    series = streams.find_series(table, np.full(firsts.size, stream, np.uint32), index.texts, label_codes)
+    label_codes = label_codes[firsts]
+    times = times[firsts]
+    series = streams.find_series(table, np.full(firsts.size, stream, np.uint32), labels, label_codes)
     rows = streams.find_rows(table, series, times)
-    accumulators = table.rows.take(rows, axis=0)
+    accumulators = table.rows.take(rows, axis=0)  # Row 0 is always empty.
     if table.by_pane:
         accumulators[rows == 0, TIME] = times[rows == 0]
-    return _Affected(index.texts, label_codes, rows, accumulators, np.split(codes, [len(each_label[0])]))
+    leaving, _ = screened[0]
+    return _Affected(labels, label_codes, rows, accumulators, np.split(codes, [len(leaving)]))
+
+
+def _labels_and_times(screened: list[Screened]) -> tuple[Texts, Codes, Floats]:
+    """The distinct labels of all batches, and each item's label and time. Without labels, all have the empty one."""
+    index = NameIndex()
+    label_codes = []
+    times = []
+    for observations, encoded in screened:
+        numbers = index.add(Texts.of(encoded.labels or [""]))
+        own_codes = encoded.values if encoded.labels else np.zeros(len(observations), np.uint32)
+        label_codes.append(numbers.take(own_codes))
+        times.append(np.broadcast_to(observations.times, len(observations)))
+    return index.texts, np.concatenate(label_codes), np.concatenate(times)
 
 
 def _correct_copies(table: Table, affected: _Affected, screened: list[Screened], now: float) -> None:
-    spec, accumulators, everyone = table.spec, affected.accumulators, sequence(len(affected.accumulators))
+    """Adds the second batch, if there is one, to the copies, and subtracts the first."""
+    spec = table.spec
+    accumulators = affected.accumulators
+    every_row = sequence(len(accumulators))
     if isinstance(spec.retention, HalfLife):
-        # A time that lay ahead was counted as of its arrival, so it can be later than its accumulator's.
-        held_until = np.where(accumulators[:, COUNT] > 0, accumulators[:, TIME], -np.inf).take(affected.codes[0])
-        times = screened[0][0].times
-        if (times > held_until + SECONDS_AHEAD).any():
-            raise Refused(IMPOSSIBLE)
-        for observations, _ in screened:
-            observations.times = np.minimum(times, held_until if len(screened) == 1 else held_until.max())
+        _cap_times(affected, screened)
     summaries = np.zeros_like(accumulators)
-    update(spec, summaries, everyone, affected.codes[0], *screened[0], now)
+    update(spec, summaries, every_row, affected.codes[0], *screened[0], now)
     if len(screened) > 1:  # First, so that the data is never thinner than before or after.
-        update(spec, accumulators, everyone, affected.codes[1], *screened[1], now)
-    if isinstance(spec.retention, HalfLife):
+        update(spec, accumulators, every_row, affected.codes[1], *screened[1], now)
+    if isinstance(spec.retention, HalfLife):  # Both sides of a subtraction must have their weights as of one time.
         summaries = spec.retention.decayed(summaries, accumulators[:, TIME])
     _subtract(table, affected, summaries)
 
 
+def _cap_times(affected: _Affected, screened: list[Screened]) -> None:
+    """Under a half-life, makes no observation later than the accumulator that it is taken from.
+
+    A time that lay ahead was counted as of its arrival, so it can be a little later than its accumulator's. One that
+    is later than any sender may be ahead was never observed.
+    """
+    accumulators = affected.accumulators
+    row_times = np.where(accumulators[:, COUNT] > 0, accumulators[:, TIME], -np.inf)
+    held_until = row_times.take(affected.codes[0])
+    leaving, _ = screened[0]
+    times = leaving.times
+    if (times > held_until + SECONDS_AHEAD).any():
+        raise Refused(IMPOSSIBLE)
+    cap = held_until if len(screened) == 1 else held_until.max()
+    for observations, _ in screened:
+        observations.times = np.minimum(times, cap)
+
+
 def _subtract(table: Table, affected: _Affected, summaries: Rows) -> None:
+    """Subtracts each summary from its copy. The statistic refuses a result that is impossible or too imprecise."""
     statistic = table.spec.model.statistic
-    accumulators, leaving = affected.accumulators[:, : statistic.width], summaries[:, : statistic.width]
-    nothing, is_doubtful = np.zeros(statistic.width), np.zeros(len(accumulators), bool)
+    accumulators = affected.accumulators[:, : statistic.width]  # A view, without the times.
+    leaving = summaries[:, : statistic.width]
+    nothing = np.zeros(statistic.width)
+    is_doubtful = np.zeros(len(accumulators), bool)
     for position in paced(np.flatnonzero(leaving[:, COUNT]).tolist(), every=64):
         try:
             accumulators[position] = statistic.subtract(accumulators[position], leaving[position], nothing)
@@ -140,19 +184,28 @@ def _subtract(table: Table, affected: _Affected, summaries: Rows) -> None:
             is_doubtful[position] = True
     # A pane that loses its own digits may still be exact enough beside the rest of its window.
     for position in paced(np.flatnonzero(is_doubtful).tolist(), every=8):
-        rows, _ = table.rows_of(table.series_at(affected.rows[position : position + 1]))
-        corrected = ~is_doubtful & (affected.label_codes == affected.label_codes[position])
-        others = np.concatenate([table.rows[rows[~np.isin(rows, affected.rows)]], affected.accumulators[corrected]])
-        merged = np.zeros((1, others.shape[1]))
-        statistic.merge(merged, np.zeros(len(others), np.uint32), others)
-        accumulators[position] = statistic.subtract(
-            accumulators[position], leaving[position], merged[0, : statistic.width]
-        )
+        rest = _rest_of_window(table, affected, position, is_doubtful)
+        accumulators[position] = statistic.subtract(accumulators[position], leaving[position], rest)
+
+
+def _rest_of_window(table: Table, affected: _Affected, position: int, is_doubtful: Mask) -> Floats:
+    """Merges the panes that share a series with one copy, as they are after the correction, without doubtful ones."""
+    statistic = table.spec.model.statistic
+    series = table.series_at(affected.rows[position : position + 1])
+    rows, _ = table.rows_of(series)
+    untouched = rows[~np.isin(rows, affected.rows)]
+    corrected = ~is_doubtful & (affected.label_codes == affected.label_codes[position])
+    others = np.concatenate([table.rows[untouched], affected.accumulators[corrected]])
+    merged = np.zeros((1, others.shape[1]))
+    statistic.merge(merged, np.zeros(len(others), np.uint32), others)
+    return merged[0, : statistic.width]
 
 
 def _write_back(streams: Streams, policy: Policy, name: str, affected: _Affected, now: float) -> None:
+    """Puts the corrected copies in the table, once their new labels and panes are known to be within the limits."""
     stream = streams.find(name)
-    table, owners = streams.table(stream), np.full(affected.rows.size, stream, np.uint32)
+    table = streams.table(stream)
+    owners = np.full(affected.rows.size, stream, np.uint32)
     # A label that was taken back whole is freed. A pane stays, since it tells how far its window has come.
     emptied = (affected.accumulators[:, COUNT] == 0) & bool(table.by_label and not table.by_pane)
     is_new = streams.find_series(table, owners, affected.labels, affected.label_codes) == 0
@@ -160,7 +213,8 @@ def _write_back(streams: Streams, policy: Policy, name: str, affected: _Affected
         held = int(table.series_counts(streams.slot_of[stream : stream + 1])[0])
         policy.check_labels(name, held + int(is_new.sum()) - int(emptied.sum()))
     label_bytes = affected.labels.lengths()[affected.label_codes[is_new]] + 1 + TEXT_BYTES + table.label_bytes
-    streams.check_room(name, int(label_bytes.sum()) + int((affected.rows == 0).sum()) * table.pane_bytes, False)
+    pane_bytes = int((affected.rows == 0).sum()) * table.pane_bytes
+    streams.check_room(name, int(label_bytes.sum()) + pane_bytes, for_new=False)
     rows = streams.write(table, owners, affected.labels, affected.label_codes, affected.accumulators)
     streams.mark(table, rows, owners[:1], now)
     streams.drop(table, rows[emptied])

@@ -1,4 +1,13 @@
-"""The path of an observation: find its stream, check it, find its row, and fold it in."""
+"""The path of an observation: find its stream, check it, find its row, and update that row.
+
+Each step is done for a whole batch at once:
+
+  1. The names are looked up, and those that are no streams yet get a spec (`auto_creation.py`).
+  2. The observations are grouped by table, and each table's model checks and encodes its own (`screen`).
+  3. The streams that are new, and still have an observation, are created.
+  4. Each observation's row is found or made (`placing.py`), and marked for the next commit.
+  5. The statistic's kernel adds the observations to their rows (`update`).
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,10 +27,11 @@ from .store import Dirty, Streams
 from .table import Table
 from .texts import Texts
 
-LIVE_SECONDS = 300.0  # Older data is backfill.
+LIVE_SECONDS = 300.0  # Older data is backfill, which sets off no alerts.
 # A step of a large batch has at most this many values and names, which bounds its time and its working memory.
-STEP_VALUES, STEP_NAMES = 1 << 19, 1 << 15
-_STEP_NANOSECONDS = 4_000_000
+STEP_VALUES = 1 << 19
+STEP_NAMES = 1 << 15
+_STEP_NANOSECONDS = 4_000_000  # About how long a slow statistic may keep reads waiting.
 
 
 def in_steps(names: Texts, observations: Observations) -> Iterator[tuple[Texts, Observations]]:
@@ -29,20 +39,20 @@ def in_steps(names: Texts, observations: Observations) -> Iterator[tuple[Texts, 
     if names.size <= STEP_NAMES:
         yield from ((names, part) for part in observations.in_parts(STEP_VALUES))
         return
+    # Each part gets a list of only the names that it uses, so that none is looked up in vain.
     for part in observations.in_parts(STEP_NAMES):
         used, codes = compress(part.codes, names.size)
         yield names.take(used), replace(part, codes=codes)
 
 
 def ingest(streams: Streams, policy: Policy, names: Texts, observations: Observations, now: float) -> None:
-    """Applies every acceptable observation, and notes the others in `observations.verdicts`."""
+    """Applies every acceptable observation, and notes the others in `observations.rejections`."""
     if not len(observations):
         return
     numbers = streams.names.find(names)
     specs = streams.spec_of.take(numbers)
     tables = streams.table_of_spec.take(specs)
-    present = [int(tables[0])] if tables.min() == tables.max() else np.flatnonzero(np.bincount(tables)).tolist()
-    waiting = [table for table in present if not table or not streams.tables[table].spec.settled]
+    waiting = _waiting_tables(streams, tables)
     if waiting:
         choose_specs(streams, policy, names, np.flatnonzero(np.isin(tables, waiting)), specs, observations)
         tables = streams.table_of_spec.take(specs)
@@ -60,8 +70,15 @@ def ingest(streams: Streams, policy: Policy, names: Texts, observations: Observa
             _apply_in_steps(Placement(streams, table, part, encoded, owners, codes), policy, now)
 
 
+def _waiting_tables(streams: Streams, tables: Codes) -> list[int]:
+    """The distinct tables whose names need a spec: 0 for unknown names, and those that have yet to get a dimension."""
+    is_one_table = tables.min() == tables.max()  # The usual case, which needs no counting.
+    present = [int(tables[0])] if is_one_table else np.flatnonzero(np.bincount(tables)).tolist()
+    return [table for table in present if not table or not streams.tables[table].spec.settled]
+
+
 def _by_table(streams: Streams, tables: Codes, observations: Observations) -> Iterator[tuple[Table, Observations]]:
-    """`tables` has a number for each name, which is 0 where its stream cannot be created."""
+    """Groups observations by table. `tables` has a number for each name, which is 0 if it cannot be created."""
     if tables.min() == tables.max():
         if tables[0]:
             yield streams.tables[int(tables[0])], observations
@@ -85,18 +102,22 @@ def _create(streams: Streams, names: Texts, specs: Codes, now: float) -> Codes:
 
 def _apply_in_steps(whole: Placement, policy: Policy, now: float) -> None:
     """Matrices and filters take microseconds for each observation, so even a small batch of them needs pauses."""
+    size = len(whole.observations)
     step = max(_STEP_NANOSECONDS // whole.table.spec.model.statistic.nanoseconds, 1)
-    if len(whole.observations) <= step or whole.table.by_label:
+    if size <= step or whole.table.by_label:
         _apply(whole, policy, now)
         return
-    for start in range(0, len(whole.observations), step):
-        _apply(whole.part(np.arange(start, min(start + step, len(whole.observations)))), policy, now)
+    for start in range(0, size, step):
+        part = whole.part(np.arange(start, min(start + step, size)))
+        _apply(part, policy, now)
         pause()
 
 
 def _apply(placement: Placement, policy: Policy, now: float) -> None:
-    streams, table = placement.streams, placement.table
-    owners = placement.owners
+    """Finds the rows, marks them and updates them. No pause comes between the marking and the update."""
+    streams = placement.streams
+    table = placement.table
+    owners = placement.owners  # Taken now, since locating leaves out the streams whose items are all too old.
     if policy.has_alerts:
         live = placement.observations.times >= now - LIVE_SECONDS
         live_owners = owners if np.all(live) else owners.take(placement.codes[np.flatnonzero(live)])
@@ -116,7 +137,9 @@ def screen(model: AnyModel, observations: Observations) -> tuple[Observations, E
     if encoded.sources is not None:
         observations = observations.take(encoded.sources)
     accepted = observations.accepted()
-    return (observations, encoded) if accepted is None else (observations.take(accepted), encoded.take(accepted))
+    if accepted is None:
+        return observations, encoded
+    return observations.take(accepted), encoded.take(accepted)
 
 
 def update(
@@ -128,7 +151,11 @@ def update(
     encoded: Encoded,
     now: float,
 ) -> None:
-    """Takes observation i into `accumulators[rows[codes[i]]]`."""
+    """Takes observation i into `accumulators[rows[codes[i]]]`.
+
+    Its weight is the sender's times the retention's factor. `ABSENT`, an empty array, stands for weights that are
+    all 1. A label has already chosen its row, so the statistic gets no values for labels.
+    """
     weights = spec.retention.admit(accumulators, rows, codes, part.times, now)
     if part.weights is not None:
         weights = weights * part.weights if weights.size else part.weights

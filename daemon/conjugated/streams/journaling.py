@@ -1,4 +1,11 @@
-"""From streams to the records that rebuild them, and back."""
+"""From streams to the records that rebuild them, and back.
+
+The journal holds results, not observations: a commit has the changes of structure in their order, and then each
+changed row as it now is. A row that changed a thousand times is written once, and replaying needs no arithmetic.
+
+Records name streams and specs by number, which replaying gives out in the same order. They name a row by its stream,
+label and time, since the numbers of rows differ from one copy of the state to the next.
+"""
 
 from collections.abc import Iterator
 
@@ -21,14 +28,21 @@ _TABLE_BYTES = 100_000  # Copying this much takes as long as starting on another
 
 
 def take_records(streams: Streams) -> list[StreamRecord]:
-    """What changed since the last call."""
-    records, streams.records = streams.records, []
-    tables, streams.written = streams.written, set()
+    """What changed since the last call. The rows come last, after the records that make their streams."""
+    records = streams.records
+    tables = streams.written
+    streams.records = []
+    streams.written = set()
+
+    def copy_changed_rows() -> list[Write]:
+        return [write for table in tables for write in _writes(streams, table, table.take_changes())]
+
     size = sum(table.changed_bytes + _TABLE_BYTES for table in tables)
-    return records + aside(size, lambda: [w for table in tables for w in _writes(streams, table, table.take_changes())])
+    return records + aside(size, copy_changed_rows)
 
 
 def forget_changes(streams: Streams) -> None:
+    """Clears the records and the marks, where a snapshot or another log holds those changes."""
     streams.records = []
     while streams.written:
         streams.written.pop().take_changes()
@@ -47,28 +61,34 @@ def snapshot(streams: Streams, now: float) -> Iterator[StreamRecord]:
             yield Assign(raw(members.astype(np.uint32)), spec, now)
     for table, living in streams.by_table(np.flatnonzero(spec_of).astype(np.uint32)):
         series, _ = table.series_of(streams.slot_of.take(living))
-        yield from _writes(streams, table, table.rows_of(series)[0])
+        rows, _ = table.rows_of(series)
+        yield from _writes(streams, table, rows)
 
 
 def _writes(streams: Streams, table: Table, all_rows: Codes) -> Iterator[Write]:
+    """Copies of these rows, as records of about `RECORD_BYTES`."""
     step = max(RECORD_BYTES // table.row_bytes, 1)
     for start in range(0, all_rows.size, step):
         rows = all_rows[start : start + step]
         owners = table.streams_at(table.series_at(rows))
         if not owners.all():  # Their streams were deleted or emptied after they changed.
-            rows, owners = rows[owners > 0], owners[owners > 0]
+            has_owner = owners > 0
+            rows = rows[has_owner]
+            owners = owners[has_owner]
         if not rows.size:
             continue
         write = Write(raw(owners), raw(table.rows.take(rows, axis=0)))
         if table.by_label:
             labels, codes = table.distinct_labels(table.series_at(rows))
-            write.labels, write.label_codes = raw(labels.content), raw(codes)
+            write.labels = raw(labels.content)
+            write.label_codes = raw(codes)
         if table.spec.settings.expire_after:
             write.touched = raw(streams.touched[owners])
         yield write
 
 
 def replay(streams: Streams, record: StreamRecord) -> None:
+    """Applies a stored record, through the same methods that made it."""
     match record:
         case Define():
             streams.define(StreamSpec(record.settings))
@@ -84,7 +104,7 @@ def replay(streams: Streams, record: StreamRecord) -> None:
             _replay_write(streams, record)
         case Drop():
             _replay_drop(streams, record)
-    streams.records.clear()
+    streams.records.clear()  # Those methods have recorded the change again, but it is stored already.
 
 
 def _numbers(content: bytes) -> Codes:
@@ -92,15 +112,20 @@ def _numbers(content: bytes) -> Codes:
 
 
 def _replay_write(streams: Streams, record: Write) -> None:
-    owners, labels, codes = _numbers(record.streams), Texts.split(record.labels), _numbers(record.label_codes)
+    owners = _numbers(record.streams)
+    labels = Texts.split(record.labels)
+    codes = _numbers(record.label_codes)
     table = streams.table(int(owners[0]))
     accumulators = np.frombuffer(record.rows).reshape(owners.size, -1)
     streams.touch(table, owners, np.frombuffer(record.touched))
     if holds_rings(table.spec, accumulators):  # A ring takes the place of all its series' panes.
         series = streams.find_series(table, owners, labels, codes)
-        streams.drop(table, table.rows_of(series[series > 0])[0])
+        replaced, _ = table.rows_of(series[series > 0])
+        streams.drop(table, replaced)
         accumulators, rings = panes_in_rings(accumulators)
-        owners, codes = owners[rings], codes[rings] if codes.size else codes
+        owners = owners[rings]
+        if codes.size:
+            codes = codes[rings]
     streams.write(table, owners, labels, codes, accumulators)
 
 

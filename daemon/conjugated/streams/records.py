@@ -1,6 +1,7 @@
 """The records that change streams, as the journal stores them. Applying one reads no clock and no file.
 
-Arrays are little-endian bytes: stream and label numbers as uint32, statistics and times as doubles.
+A record is stored as a msgpack array of its tag and its fields, so tags and the order of fields are part of the
+format. Arrays are little-endian bytes: stream and label numbers as uint32, statistics and times as doubles.
 """
 
 from typing import Any
@@ -9,19 +10,22 @@ from msgspec import Struct, msgpack
 
 from conjugated_client.protocol.messages import Settings
 
+# Times lie within this many seconds of 1970, about 3,000 years. Today's time in milliseconds is well beyond it.
+FARTHEST_TIME = 1e11
+
 
 class Record(Struct, array_like=True):
-    pass
+    """The base of everything that the journal stores."""
 
 
 class Define(Record, tag="define"):
-    """The next spec of stream; specs are numbered from 1."""
+    """Adds the next stream spec; specs are numbered from 1."""
 
     settings: Settings
 
 
 class Name(Record, tag="name"):
-    """The next names, each followed by NUL; names are numbered from 1."""
+    """Adds the next names, each followed by NUL; names are numbered from 1."""
 
     names: bytes
 

@@ -14,12 +14,13 @@ from ..compiled.codes import sequence
 from ..compiled.kernels import ABSENT, Accumulators, Codes, Floats, FloatsOut, Mask, Rows, kernel
 from ..statistics.base import COUNT, Statistic
 
-TIME = -1
-PANES = 60
+TIME = -1  # The column of an accumulator that holds its time.
+PANES = 60  # In a window. Data leaves a pane at a time, so a window's length is exact to a sixtieth.
+_FADED_HALF_LIVES = 1000  # Older data has no weight. A double underflows soon after, at 2**-1022.
 
 
 class Retention:
-    """Remembers everything."""
+    """Remembers everything. The subclasses forget, through `admit` when data comes and `at` when it is read."""
 
     forgets = False
     has_panes = False
@@ -27,7 +28,7 @@ class Retention:
 
     def __init__(self, statistic: Statistic) -> None:
         self.statistic = statistic
-        self.accumulator_width = statistic.width + self.forgets
+        self.accumulator_width = statistic.width + self.forgets  # With a column for the time, if it forgets.
 
     def admit(self, accumulators: Accumulators, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
         """Readies `accumulators[rows[codes[i]]]` for observation i. Gives a factor for each one's weight, or ABSENT."""
@@ -39,7 +40,11 @@ class Retention:
 
 
 class HalfLife(Retention):
-    """An accumulator's weights hold as of its time, and are scaled down from there when it is read."""
+    """Exponential decay: an observation's weight is multiplied by 2 ** (-age / half-life).
+
+    An accumulator's weights hold as of its time, and are scaled down from there when it is read. So nothing needs
+    doing while a stream is idle.
+    """
 
     forgets = True
 
@@ -53,15 +58,18 @@ class HalfLife(Retention):
         """Whichever is older, the accumulator or the observation, is scaled down to the other's time."""
         latest = now + self._lead
         if np.max(times) > latest:
-            times = np.where(times > latest, now, times)[()]
+            times = np.where(times > latest, now, times)[()]  # `[()]` leaves a single time a scalar.
         newest = newest_by_code(codes, times, rows.size)
-        self.statistic.scale(accumulators, rows, self._decay(_advance(accumulators, rows, newest)))
+        elapsed = _advance(accumulators, rows, newest)
+        self.statistic.scale(accumulators, rows, self._decay(elapsed))
         if newest.max() > latest:  # The daemon's clock was set back, which must not make new data look old.
             newest[newest > latest] = now
         if np.ndim(times):
             ages = newest.take(codes)
             return self._decay(np.subtract(ages, times, out=ages))
-        return self._decay(newest - times).take(codes) if newest.max() > times else ABSENT
+        if newest.max() > times:
+            return self._decay(newest - times).take(codes)
+        return ABSENT
 
     def at(self, rows: Rows, series: Codes, size: int, time: float) -> Rows:
         return self.decayed(rows, time)
@@ -69,14 +77,15 @@ class HalfLife(Retention):
     def decayed(self, rows: Rows, time: Any) -> Rows:
         """A copy of the rows with the weights that they have at a later time."""
         accumulators = rows.copy()
-        self.statistic.scale(accumulators, sequence(len(accumulators)), self._decay(time - accumulators[:, TIME]))
+        factors = self._decay(time - accumulators[:, TIME])
+        self.statistic.scale(accumulators, sequence(len(accumulators)), factors)
         return accumulators
 
     def _decay(self, ages: Floats) -> Floats:
         """The factor for each age, in place. What lies ahead has its full weight."""
         # Results that underflow are far slower to compute, and count for nothing either way.
-        exponents = np.divide(ages, -self.seconds, out=ages).clip(-1000, 0, out=ages)
-        faded = exponents <= -1000
+        exponents = np.divide(ages, -self.seconds, out=ages).clip(-_FADED_HALF_LIVES, 0, out=ages)
+        faded = exponents <= -_FADED_HALF_LIVES
         factors = np.exp2(exponents, out=exponents)
         factors[faded] = 0
         return np.asarray(factors)
@@ -97,7 +106,7 @@ class Window(Retention):
         return np.floor(times * PANES / self.seconds)
 
     def keys(self, times: Any) -> Codes:
-        """Those numbers in 32 bits, which is plenty to tell the panes of one series apart."""
+        """The number of each time's pane in 32 bits, which is plenty to tell the panes of one series apart."""
         return np.asarray(self.pane(times)).astype(np.int64).astype(np.uint32)
 
     def has_left(self, times: Any, as_of: Any) -> Mask:
@@ -105,13 +114,16 @@ class Window(Retention):
         return np.asarray(self.pane(times) <= self.pane(as_of) - PANES)
 
     def admit(self, accumulators: Accumulators, rows: Codes, codes: Codes, times: Any, now: float) -> Floats:
+        """A pane keeps the time of its newest observation. Weights stay as they are."""
         raise_to(accumulators.reshape(-1), rows, self.accumulator_width, newest_by_code(codes, times, rows.size))
         return ABSENT
 
     def at(self, rows: Rows, series: Codes, size: int, time: float) -> Rows:
+        """Merges the panes of each series that hold data and have not left the window."""
         inside = (rows[:, COUNT] > 0) & ~self.has_left(rows[:, TIME], time)
         if not inside.all():
-            rows, series = rows[inside], series[inside]
+            rows = rows[inside]
+            series = series[inside]
         merged = np.zeros((size, self.accumulator_width))
         self.statistic.merge(merged, series, rows)
         return merged
@@ -139,11 +151,12 @@ def _advance(accumulators: Accumulators, rows: Codes, newest: FloatsOut) -> Floa
     """Moves the time of each accumulator up to `newest`, and then `newest` up to that. Gives the steps taken."""
     steps = np.empty(rows.size)
     for row in rows:
-        if accumulators[row, COUNT] == 0:
+        if accumulators[row, COUNT] == 0:  # The time of an empty accumulator means nothing.
             accumulators[row, TIME] = -np.inf
     for i in range(rows.size):
         steps[i] = max(newest[i] - accumulators[rows[i], TIME], 0.0)
         accumulators[rows[i], TIME] = max(newest[i], accumulators[rows[i], TIME])
     for i in range(rows.size):
+        # This takes a pass of its own, since a row may be listed more than once.
         newest[i] = accumulators[rows[i], TIME]
     return steps

@@ -9,6 +9,7 @@ from .specs import StreamSpec
 
 
 def holds_rings(spec: StreamSpec, rows: Rows) -> bool:
+    """Whether stored rows are rings, which shows in their width."""
     return spec.retention.has_panes and rows.shape[1] == PANES * spec.retention.accumulator_width
 
 

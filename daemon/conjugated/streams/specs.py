@@ -1,4 +1,9 @@
-"""A spec of stream: checked settings, with the model and the memory that they describe."""
+"""Stream specs: checked settings, with the model and the retention that they describe.
+
+Streams with equal settings share one spec, so a million streams need only as many Python objects as there are
+distinct settings. A spec never changes: `configure` gives a stream another one. A spec also turns a stream's rows
+into `SufficientStatistics`, from which every answer is computed.
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -16,12 +21,13 @@ from ..statistics.base import COUNT, WEIGHT
 from .retention import TIME, HalfLife, Retention, Window
 
 _DURATIONS = ("half_life", "window", "expire_after")
-_COMMON = ("model", "prior", *_DURATIONS)
+_COMMON = ("model", "prior", *_DURATIONS)  # The settings that every model takes. Its `options` name the others.
 _UNITS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0, "w": 604800.0}
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)?\s*")
 
 
 def parse_duration(duration: Duration, what: str) -> float:
+    """Seconds, from a number or a text such as "10m". `what` names the setting in a refusal."""
     seconds = np.nan
     if not isinstance(duration, str):
         seconds = float(duration)
@@ -33,13 +39,14 @@ def parse_duration(duration: Duration, what: str) -> float:
 
 
 def model_named(name: str | None) -> type[AnyModel]:
+    """The class of the model that users call by this name."""
     if name not in MODELS:
         raise Refused(f"model must be one of {', '.join(sorted(MODELS))}; got {brief(name)}")
     return MODELS[name]
 
 
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    """Settings after `configure`. What belonged to a replaced model, or a replaced memory, goes with it."""
+    """Settings after `configure`. What belonged to a replaced model, or a replaced retention, goes with it."""
     kept = msgspec.structs.asdict(settings)
     if changes.get("model", settings.model) != settings.model:
         carried = {*_COMMON, *model_named(changes["model"]).options} - {"prior"}
@@ -49,19 +56,34 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     return Settings(**{**kept, **changes})
 
 
+def _checked_settings(given: Settings, model: type[AnyModel]) -> Settings:
+    """A copy with all durations in seconds. Refuses settings that the model does not take, and impossible bounds."""
+    settings = msgspec.structs.replace(given)
+    for name, value in msgspec.structs.asdict(settings).items():
+        if value is None:
+            continue
+        if name not in (*_COMMON, *model.options):
+            raise Refused(f"{name}= does not apply to model {model.name}")
+        if name in _DURATIONS:
+            setattr(settings, name, parse_duration(value, name))
+        if name in ("min", "max") and not np.isfinite(value):
+            raise Refused(f"{name} must be a finite number; got {value}")
+    if settings.min is not None and settings.max is not None and settings.min > settings.max:
+        raise Refused(f"min, {settings.min:g}, is above max, {settings.max:g}")
+    return settings
+
+
 class StreamSpec:
+    """Settings that have been checked; making one raises `Refused` if they are not valid.
+
+    Two specs are the same if their `key` is, and share a table if their `table_key` is. `held_bytes` is about what
+    the spec itself takes.
+    """
+
     def __init__(self, given: Settings) -> None:
-        self.settings = settings = msgspec.structs.replace(given)
-        model = model_named(settings.model)
-        for name, value in msgspec.structs.asdict(settings).items():
-            if value is not None and name not in (*_COMMON, *model.options):
-                raise Refused(f"{name}= does not apply to model {model.name}")
-            if value is not None and name in _DURATIONS:
-                setattr(settings, name, parse_duration(value, name))
-            if value is not None and name in ("min", "max") and not np.isfinite(value):
-                raise Refused(f"{name} must be a finite number; got {value}")
-        if settings.min is not None and settings.max is not None and settings.min > settings.max:
-            raise Refused(f"min, {settings.min:g}, is above max, {settings.max:g}")
+        model = model_named(given.model)
+        settings = _checked_settings(given, model)
+        self.settings = settings
         self.model = model(settings)
         self.retention = self._retention()
         self.key = msgspec.json.encode(settings, order="sorted")
@@ -74,7 +96,9 @@ class StreamSpec:
         self.settled = "dimension" not in model.options or settings.dimension is not None
 
     def _retention(self) -> Retention:
-        half_life, window, statistic = self.settings.half_life, self.settings.window, self.model.statistic
+        half_life = self.settings.half_life
+        window = self.settings.window
+        statistic = self.model.statistic
         if half_life is None and window is None:
             return Retention(statistic)
         if half_life is not None and window is not None:
@@ -87,10 +111,12 @@ class StreamSpec:
             raise Refused(f"{self.model.name} is approximate and depends on order, so it cannot take {what}")
 
     def check_takes_over(self, earlier: "StreamSpec") -> None:
+        """Refuses if this spec cannot read the data of an earlier one. A filter's state has its prior built in."""
         if self.settings.prior != earlier.settings.prior:
             self.require_mergeable("another prior")
 
     def with_prior(self, prior: dict[str, Any] | None) -> "StreamSpec":
+        """This spec, or for one read the same with another prior."""
         if prior is None:
             return self
         self.require_mergeable("another prior")

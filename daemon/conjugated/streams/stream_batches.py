@@ -1,4 +1,9 @@
-"""Stream batches: copies of streams, known by name, for slow work and for moving them between stores."""
+"""Stream batches: copies of streams, known by name, for slow work and for moving them between stores.
+
+Only the daemon's own thread may look at the store. A copy can go to a worker, into a backup or to another daemon,
+since it holds names and labels as texts, and none of the store's numbers. A read calls `claim` for the memory of
+each copy before it makes it.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -12,20 +17,24 @@ from ..compiled.codes import distinct, groups, sequence
 from ..compiled.kernels import Codes, Mask, Rows
 from ..pacing import aside, politely
 from ..statistics.base import COUNT
+from .accounts import SPEC_WORK_BYTES, STREAM_BYTES
 from .retention import TIME, Window, newest_by_code
 from .specs import StreamSpec, SufficientStatistics
-from .store import STREAM_BYTES, Streams
+from .store import Streams
 from .table import TEXT_BYTES, bytes_for_each
 from .texts import Texts
 
 NO_LABELS = Texts.of([])
-_PIECE_BYTES = 4 << 20
-_SPEC_BYTES = 50_000  # Copying this much takes as long as starting on another stream batch.
+_PIECE_BYTES = 4 << 20  # Small enough for one message, and for one step between pauses.
+_FEW_STREAMS = 1000  # Up to so many, or one in so many, are worth sizing exactly before they are copied.
 
 
 @dataclass
 class StreamBatch:
-    """Streams of one spec, laid out as in a table: series in the order of their streams, and rows in theirs."""
+    """Streams of one spec, laid out as in a table: series in the order of their streams, and rows in theirs.
+
+    Row i belongs to the series `series[i]`, and series j to the stream whose name is at `owners[j]`.
+    """
 
     spec: StreamSpec
     names: Texts
@@ -36,12 +45,12 @@ class StreamBatch:
 
     @property
     def series(self) -> Codes:
-        """For each row."""
+        """The series of each row."""
         return sequence(len(self.rows)) if self.pane_series is None else self.pane_series
 
     @property
     def declared_labels(self) -> int:
-        """Those that the streams' settings name. Each has a place in an answer, even without a row."""
+        """How many labels the streams' settings name. Each has a place in an answer, even without a row."""
         return self.names.size * self.spec.model.declared_labels
 
     @property
@@ -53,7 +62,7 @@ class StreamBatch:
         return self.names.size * (1500 + 300 * self.spec.retention.accumulator_width)
 
     def accumulators_at(self, at: float | None, now: float) -> Rows:
-        """An accumulator for each series."""
+        """An accumulator for each series as of `at`, by default now."""
         if not self.spec.retention.forgets:
             return self.rows
         return self.spec.accumulators_at(self.rows, self.series, self.owners.size, at, now)
@@ -71,7 +80,8 @@ class StreamBatch:
         present = np.flatnonzero(self.rows[:, COUNT] > 0)
         if not isinstance(window := self.spec.retention, Window):
             return present
-        owners, times = self.owners[self.series[present]], self.rows[present, TIME]
+        owners = self.owners[self.series[present]]
+        times = self.rows[present, TIME]
         ends = np.minimum(newest_by_code(owners, times, self.names.size), now)
         return present[~window.has_left(times, ends[owners])]
 
@@ -83,23 +93,32 @@ class StreamBatch:
         return for_streams + for_labels + len(self.rows) * pane_bytes
 
     def only(self, chosen: Mask) -> "StreamBatch":
-        return self._of(np.flatnonzero(chosen), np.flatnonzero(chosen[self.owners[self.series]]))
+        """A batch of the streams for which `chosen` is true."""
+        is_row_chosen = chosen[self.owners[self.series]]
+        return self._of(np.flatnonzero(chosen), np.flatnonzero(is_row_chosen))
 
     def pieces(self) -> Iterator[tuple["StreamBatch", bool]]:
         """Stream batches of a few megabytes, and whether each continues a stream that was too large for one."""
-        texts = sum(int(each.lengths().max(initial=0)) for each in (self.names, self.labels))
-        most_rows = max(_PIECE_BYTES // (8 * self.spec.retention.accumulator_width + texts + 16), 1)
-        starts = np.searchsorted(self.owners[self.series], np.arange(self.names.size + 1))
+        # At worst a row brings along the longest name, the longest label, and 16 bytes of codes and framing.
+        text_bytes = sum(int(texts.lengths().max(initial=0)) for texts in (self.names, self.labels))
+        row_bytes = 8 * self.spec.retention.accumulator_width + text_bytes + 16
+        most_rows = max(_PIECE_BYTES // row_bytes, 1)
+        starts = np.searchsorted(self.owners[self.series], np.arange(self.names.size + 1))  # Each stream's first row.
         first = 0
         while first < self.names.size:
-            fitting = int(np.searchsorted(starts, starts[first] + most_rows, "right")) - 1
-            end = min(max(fitting, first + 1), first + most_rows)
-            for row in range(starts[first], max(starts[end], starts[first] + 1), most_rows):
-                rows = np.arange(row, min(row + most_rows, starts[end]))
-                yield self._of(np.arange(first, end), rows), row > starts[first]
+            # A piece has the streams whose rows fit, but at least one, and not too many that have no rows.
+            fitting_end = int(np.searchsorted(starts, starts[first] + most_rows, "right")) - 1
+            end = min(max(fitting_end, first + 1), first + most_rows)
+            first_row = starts[first]
+            end_row = starts[end]
+            # This runs once, even without rows, unless a single stream is too large.
+            for row in range(first_row, max(end_row, first_row + 1), most_rows):
+                rows = np.arange(row, min(row + most_rows, end_row))
+                yield self._of(np.arange(first, end), rows), row > first_row
             first = end
 
     def _of(self, streams: NDArray[np.intp], rows: NDArray[np.intp]) -> "StreamBatch":
+        """A batch of some streams and some of their rows, both given as rising positions, with all codes renumbered."""
         of_rows = rows.astype(np.uint32) if self.pane_series is None else self.pane_series[rows]
         series = distinct(of_rows) if self.spec.model.labelled else streams.astype(np.uint32)
         owners = np.searchsorted(streams, self.owners[series]).astype(np.uint32)
@@ -111,13 +130,13 @@ class StreamBatch:
         return part
 
 
-Extracted = list[tuple[StreamBatch, NDArray[np.intp]]]
+Extracted = list[tuple[StreamBatch, NDArray[np.intp]]]  # Each batch, with its streams' positions among the chosen.
 
 
 def extract(streams: Streams, chosen: Codes) -> Extracted:
     """A stream batch for each spec among the chosen streams, with their positions in `chosen`."""
-    if chosen.size * 1000 < streams.count or chosen.size < 1000:
-        size = sum(streams.bytes_of(table, own) + _SPEC_BYTES for table, own in streams.by_table(chosen))
+    if chosen.size * _FEW_STREAMS < streams.count or chosen.size < _FEW_STREAMS:
+        size = sum(streams.bytes_of(table, own) + SPEC_WORK_BYTES for table, own in streams.by_table(chosen))
     else:
         size = streams.held_work
     return aside(size, lambda: list(each_stream_batch(streams, chosen)))
@@ -130,13 +149,14 @@ def each_stream_batch(streams: Streams, chosen: Codes) -> Iterator[tuple[StreamB
         table = streams.table(int(members[0]))
         series, owners = table.series_of(streams.slot_of.take(members))
         rows, of_series = table.rows_of(series)
-        claim(rows.size * (table.row_bytes + 16) + members.size * 32 + int(streams.names.lengths(members).sum()))
-        stream_batch = StreamBatch(
-            streams.specs[number], streams.names.texts.take(members), owners, table.rows.take(rows, axis=0)
-        )
+        name_bytes = int(streams.names.lengths(members).sum())
+        claim(rows.size * (table.row_bytes + 16) + members.size * 32 + name_bytes)  # With the codes and offsets.
+        names = streams.names.texts.take(members)
+        stream_batch = StreamBatch(streams.specs[number], names, owners, table.rows.take(rows, axis=0))
         if table.by_label:
-            claim(series.size * 16 + int(table.labels.lengths(table.label_numbers(series)).sum()))
-            stream_batch.labels = table.labels.texts.take(table.label_numbers(series))
+            label_numbers = table.label_numbers(series)
+            claim(series.size * 16 + int(table.labels.lengths(label_numbers).sum()))
+            stream_batch.labels = table.labels.texts.take(label_numbers)
         if table.by_pane:
             stream_batch.pane_series = of_series
         yield stream_batch, positions

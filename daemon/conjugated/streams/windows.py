@@ -16,8 +16,8 @@ from .retention import PANES, TIME, Window, newest_by_code, raise_to
 from .store import Streams
 from .table import Table
 
-_STEP_SERIES = 1 << 11
-_SHARE_WHEN_SHORT = 0.75
+_STEP_SERIES = 1 << 11  # How many series are trimmed between two pauses.
+_SHARE_WHEN_SHORT = 0.75  # Memory is short from this share of the ceiling on, well before new streams are refused.
 
 
 def window_ends(streams: Streams, table: Table, owners: Codes, now: float) -> Floats:
@@ -38,6 +38,7 @@ def advance(
     slots = streams.slot_of.take(owners)
     raise_to(table.newest, slots, 1, newest_by_code(codes, times, owners.size))
     ends = window_ends(streams, table, owners, now)
+    # Panes can have left only if a window ends in another pane than at its last trim.
     moved = window.pane(ends) != table.trimmed.take(slots)
     if moved.any() and not _may_come_back(streams, table, slots, codes.size, now, most_labels):
         _trim(streams, table, window, distinct(slots[moved]), now)
@@ -56,11 +57,13 @@ def idle_windows(streams: Streams, now: float) -> Iterator[tuple[Table, Codes]]:
         return
     for table in streams.tables.values():
         window = table.spec.retention
-        if isinstance(window, Window) and not 0 <= now - streams.clock_leapt_at < window.seconds:
-            slots = table.slots_in_use()
-            newest = table.newest.take(slots)
-            if (idle := slots[np.isfinite(newest) & window.has_left(newest, now)]).size:
-                yield table, idle
+        if not isinstance(window, Window) or _clock_just_leapt(streams, table, now):
+            continue
+        slots = table.slots_in_use()
+        newest = table.newest.take(slots)  # Minus infinity for a stream without data.
+        idle = slots[np.isfinite(newest) & window.has_left(newest, now)]
+        if idle.size:
+            yield table, idle
 
 
 def free_idle_windows(streams: Streams, now: float) -> None:
@@ -69,27 +72,36 @@ def free_idle_windows(streams: Streams, now: float) -> None:
         window = table.spec.retention
         assert isinstance(window, Window)
         streams.edits += 1
-        table.newest[slots] = now
+        table.newest[slots] = now  # So that the trim moves these windows up to the present.
         _trim(streams, table, window, slots, now)
-        table.newest[slots] = table.trimmed[slots] = -np.inf  # As for a new stream.
+        # They are now as those of new streams.
+        table.newest[slots] = -np.inf
+        table.trimmed[slots] = -np.inf
+
+
+def _clock_just_leapt(streams: Streams, table: Table, now: float) -> bool:
+    """Whether the daemon's clock leapt ahead within the length of this table's window."""
+    return 0 <= now - streams.clock_leapt_at < table.spec.retention.seconds
 
 
 def _may_come_back(streams: Streams, table: Table, slots: Codes, incoming: int, now: float, most_labels: int) -> bool:
     """Just after the daemon's clock leapt ahead, panes are kept in case it is set right again, if there is room."""
-    if not 0 <= now - streams.clock_leapt_at < table.spec.retention.seconds:
+    if not _clock_just_leapt(streams, table, now):
         return False
     labels_fit = not table.by_label or table.series_counts(slots).max() + incoming <= most_labels
-    return bool(labels_fit and incoming * (table.label_bytes + table.pane_bytes) < streams.room(for_new=True))
+    most_bytes = incoming * (table.label_bytes + table.pane_bytes)
+    return bool(labels_fit and most_bytes < streams.room(for_new=True))
 
 
 def _trim(streams: Streams, table: Table, window: Window, slots: Codes, now: float) -> None:
     """Frees the panes that have left these slots' windows, and with them the labels that have no others."""
     table.trimmed[slots] = window.pane(np.minimum(table.newest.take(slots), now))
     all_series, positions = table.series_of(slots)
-    oldest_kept = table.trimmed.take(slots).take(positions) - PANES + 1
+    oldest_kept = table.trimmed.take(slots).take(positions) - PANES + 1  # A pane's number, for each series.
     # A stream's labels are unlinked together, so that one with many is not walked for every step.
     step = max(_STEP_SERIES, int(table.series_counts(slots).max()) // 8)
     for start in range(0, all_series.size, step):
         rows, of_series = table.rows_of(all_series[start : start + step])
-        streams.drop(table, rows[window.pane(table.rows[rows, TIME]) < oldest_kept[start + of_series]])
+        panes = window.pane(table.rows[rows, TIME])
+        streams.drop(table, rows[panes < oldest_kept[start + of_series]])
         pause()
