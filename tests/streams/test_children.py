@@ -1,3 +1,5 @@
+"""The compiled index of labels and panes, checked against a dict."""
+
 import random
 
 import numpy as np
@@ -9,18 +11,29 @@ def codes(items):
     return np.array(list(items), np.uint32)
 
 
+def packed(pairs):
+    """Tuples of a parent and a key, as the index takes them."""
+    return pairs_of(codes(parent for parent, _ in pairs), codes(key for _, key in pairs))
+
+
 def test_the_index_agrees_with_a_dict_while_children_come_and_go():
-    chance, index, plain = random.Random(5), ChildIndex(), {}
+    chance = random.Random(5)
+    index = ChildIndex()
     index.reserve_parents(1, 8)
+    expected = {}  # Each pair's child, in the order in which they were added.
     every = [(parent, key) for parent in range(1, 8) for key in (*range(60), 2**32 - 1)]
     for _ in range(300):
-        new = [pair for pair in chance.sample(every, 40) if pair not in plain]
+        new = [pair for pair in chance.sample(every, 40) if pair not in expected]
         if new:
-            plain |= dict(zip(new, index.add(pairs_of(*map(codes, zip(*new, strict=True)))).tolist(), strict=True))
-        index.remove(codes(plain.pop(pair) for pair in chance.sample(list(plain), chance.randrange(len(plain)))))
-        assert index.find(pairs_of(*map(codes, zip(*every, strict=True)))).tolist() == [plain.get(p, 0) for p in every]
-        assert index.children(codes(range(1, 8)), by_key=True)[0].tolist() == [plain[pair] for pair in sorted(plain)]
-        assert index.children(codes([3]))[0].tolist() == [child for (parent, _), child in plain.items() if parent == 3]
+            expected |= dict(zip(new, index.add(packed(new)).tolist(), strict=True))
+        leaving = chance.sample(list(expected), chance.randrange(len(expected)))
+        index.remove(codes(expected.pop(pair) for pair in leaving))
+
+        assert index.find(packed(every)).tolist() == [expected.get(pair, 0) for pair in every]
+        by_key, _ = index.children(codes(range(1, 8)), by_key=True)
+        assert by_key.tolist() == [expected[pair] for pair in sorted(expected)]
+        oldest_first, _ = index.children(codes([3]))
+        assert oldest_first.tolist() == [child for (parent, _), child in expected.items() if parent == 3]
     assert index.end <= len(every)  # Numbers were used again.
 
 

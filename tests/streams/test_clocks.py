@@ -9,7 +9,7 @@ from pytest import approx
 
 from tests.harness import COMMAND, patched, wait_until
 
-MEMORIES = pytest.mark.parametrize("memory", [{"window": "30s"}, {"half_life": "30s"}], ids=str)
+RETENTIONS = pytest.mark.parametrize("retention", [{"window": "30s"}, {"half_life": "30s"}], ids=str)
 # The daemon's wall clock is ahead by the seconds that a file holds.
 OFFSET_CLOCK = """
 import pathlib, time
@@ -19,6 +19,8 @@ time.time = lambda: real() + float(offset.read_text())
 
 
 class Clock:
+    """Sets the wall clock of a daemon that was started with `command`."""
+
     def __init__(self, folder):
         self.file = folder / "offset"
         self.command = patched(OFFSET_CLOCK.format(path=str(self.file)))
@@ -27,12 +29,12 @@ class Clock:
     def set(self, seconds):
         draft = self.file.with_suffix(".draft")
         draft.write_text(str(seconds))
-        draft.replace(self.file)
+        draft.replace(self.file)  # In one step, so that the daemon never reads half a number.
 
 
-@MEMORIES
-def test_a_fast_clock_hides_nobody_elses_data(client, memory):
-    client.create("x", "normal", **memory)
+@RETENTIONS
+def test_a_fast_clock_hides_nobody_elses_data(client, retention):
+    client.create("x", "normal", **retention)
     client.observe_many("x", np.full(1000, 10.0))
     client.observe("x", 99.0, at=time.time() + 55)
     client.flush()
@@ -43,10 +45,10 @@ def test_a_fast_clock_hides_nobody_elses_data(client, memory):
     assert client.table("*", ["count"])["count"] == [client.combine("*").count] == [2001]
 
 
-@MEMORIES
+@RETENTIONS
 @pytest.mark.parametrize("ahead", [0.2, 55])
-def test_a_producer_with_a_fast_clock_can_amend_what_it_sent(client, memory, ahead):
-    client.create("x", "bernoulli", **memory)
+def test_a_producer_with_a_fast_clock_can_amend_what_it_sent(client, retention, ahead):
+    client.create("x", "bernoulli", **retention)
     at = time.time() + ahead
     client.observe("x", False, at=at)
     client.amend("x", False, True, at=at)
@@ -120,11 +122,11 @@ def test_reads_follow_the_daemons_clock_again_after_it_leapt_ahead_and_back(daem
         assert client.query("window").count == 0
 
 
-@MEMORIES
-def test_a_daemons_clock_that_is_behind_for_a_moment_loses_nothing(daemons, tmp_path, memory):
+@RETENTIONS
+def test_a_daemons_clock_that_is_behind_for_a_moment_loses_nothing(daemons, tmp_path, retention):
     clock = Clock(tmp_path)
     with daemons(command=clock.command).start().client() as client:
-        client.create("x", "normal", **memory)
+        client.create("x", "normal", **retention)
         client.observe_many("x", np.ones(100))
         client.flush()
         clock.set(-86_400)
@@ -137,7 +139,8 @@ def test_a_daemons_clock_that_is_behind_for_a_moment_loses_nothing(daemons, tmp_
 
 @pytest.mark.parametrize("wrong_by", [-3600, 3600])
 def test_one_daemon_of_a_cluster_with_a_wrong_clock_hides_nothing(clusters, tmp_path, wrong_by):
-    clock, cluster = Clock(tmp_path), clusters(command=COMMAND)
+    clock = Clock(tmp_path)
+    cluster = clusters(command=COMMAND)
     clock.set(wrong_by)
     cluster.nodes[0].command = clock.command
     names = [f"x{number}" for number in range(20)]

@@ -1,3 +1,5 @@
+"""Taking observations back with `retract` and `amend`, and refusing where that is impossible or imprecise."""
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -15,10 +17,10 @@ def test_late_conversions(embed):
     assert (estimate.count, estimate.mle) == (100, {"p": 0.3})
 
 
-@pytest.mark.parametrize("memory", [{"half_life": 10}, {"window": 100}], ids=str)
-def test_a_late_conversion_counts_from_its_own_time(client, memory):
+@pytest.mark.parametrize("retention", [{"half_life": 10}, {"window": 100}], ids=str)
+def test_a_late_conversion_counts_from_its_own_time(client, retention):
     for name, first in (("amended", False), ("direct", True)):
-        client.create(name, "bernoulli", **memory)
+        client.create(name, "bernoulli", **retention)
         client.observe_many(name, [first, False, True], at=[3, 20, 27])
     with pytest.raises(Refused, match="needs at="):
         client.amend("amended", False, True)

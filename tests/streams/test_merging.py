@@ -1,3 +1,5 @@
+"""Data that moves: into new settings with `configure`, into another stream with `merge`, and into totals."""
+
 import json
 import time
 

@@ -1,3 +1,5 @@
+"""The compiled globs, name index and sort, each checked against what Python has for the same job."""
+
 from fnmatch import fnmatchcase
 
 from hypothesis import given, settings
@@ -16,7 +18,8 @@ def test_globs_match_as_fnmatch_does(pattern, names):
 
 @given(st.lists(st.lists(st.text("abé", max_size=20), max_size=50)))
 def test_the_index_numbers_names_as_a_dict_would(batches):
-    index, numbers = NameIndex(), {}
+    index = NameIndex()
+    numbers = {}
     for names in batches:
         assert index.find(Texts.of(names)).tolist() == [numbers.get(name, 0) for name in names]
         assert index.add(Texts.of(names)).tolist() == [numbers.setdefault(name, len(numbers) + 1) for name in names]

@@ -64,9 +64,22 @@ def test_memory_stays_level_while_labels_and_panes_come_and_go(embed):
     assert max(sizes[200:]) == max(sizes[20:200])
 
 
+def check_window(client, name, observations, now):
+    """Compares a stream with those of its observations that lie in the last sixty panes, of a second each."""
+    inside = [value for value, at in observations if at // 1 > now // 1 - 60]
+    estimate = client.query(name, at=now)
+    assert estimate.count == len(inside)
+    if inside and name[0] == "n":
+        assert estimate.mle == approx({"mean": np.mean(inside), "variance": np.var(inside)})
+    elif inside:
+        assert estimate.mle == approx({key: n / len(inside) for key, n in Counter(inside).items()})
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_windows_agree_with_plain_lists_through_disorder_restarts_and_backups(embed, seed):
-    chance, held, now = random.Random(seed), {name: [] for name in ("n0", "n1", "c0", "c1")}, -300.0
+    chance = random.Random(seed)
+    held = {name: [] for name in ("n0", "n1", "c0", "c1")}  # Values and times, of normal and categorical streams.
+    now = -300.0
     rules = '[[streams]]\nmatch = "*"\nwindow = 60'
     for _ in range(4):
         with embed(rules) as client:
@@ -79,13 +92,7 @@ def test_windows_agree_with_plain_lists_through_disorder_restarts_and_backups(em
                 for name, value, at in zip(names, values, np.broadcast_to(times, len(names)), strict=True):
                     held[name].append((value, at))
                 for name in set(names):
-                    inside = [value for value, at in held[name] if at // 1 > now // 1 - 60]
-                    estimate = client.query(name, at=now)
-                    assert estimate.count == len(inside)
-                    if inside and name[0] == "n":
-                        assert estimate.mle == approx({"mean": np.mean(inside), "variance": np.var(inside)})
-                    elif inside:
-                        assert estimate.mle == approx({key: n / len(inside) for key, n in Counter(inside).items()})
+                    check_window(client, name, held[name], now)
             before = client.status()["stream_bytes"], [client.query(name, at=now) for name in held]
         with embed(rules) as client:
             assert (client.status()["stream_bytes"], [client.query(name, at=now) for name in held]) == before
@@ -105,7 +112,8 @@ def rows_of(shape, rng, size):
 @pytest.mark.parametrize("model", ["linear", "multivariate_normal", "normal"])
 def test_rows_are_taken_back_from_panes_that_hold_few(client, rng, model, shape, at_once):
     features, targets = rows_of(shape, rng, 150)
-    times, gone = time.time() - 20.0 * np.arange(150), rng.permutation(150)[:90]
+    times = time.time() - 20.0 * np.arange(150)
+    gone = rng.permutation(150)[:90]
     columns = {
         "linear": {"values": targets, "features": features},
         "multivariate_normal": {"values": np.column_stack([features, targets])},
@@ -115,7 +123,8 @@ def test_rows_are_taken_back_from_panes_that_hold_few(client, rng, model, shape,
     client.observe_many("x", **columns)
     for chosen in [gone] if at_once else gone[:, None]:
         client.retract_many("x", **{key: column[chosen] for key, column in columns.items()})
-    kept, estimate = np.setdiff1d(np.arange(150), gone), client.query("x")
+    kept = np.setdiff1d(np.arange(150), gone)
+    estimate = client.query("x")
     assert estimate.count == 60
     if model == "linear":
         fit = np.linalg.lstsq(np.column_stack([np.ones(60), features[kept]]), targets[kept])[0]

@@ -6,7 +6,6 @@ Names that are alike in all this are handled together, so a million new names co
 are defined here: `ingest.py` creates a stream once its model has accepted an observation.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -23,7 +22,7 @@ from ..observations.columns import BOOLEAN, OBJECT, Observations
 from ..pacing import paced, pause
 from .accounts import NO_MEMORY, STREAM_BYTES
 from .names import NameIndex
-from .rules import Policy, Recipe, settle
+from .rules import Policy, settle
 from .store import Streams
 from .table import bytes_for_each
 from .texts import Texts
@@ -88,39 +87,42 @@ def choose_specs(
     candidates.refuse(surplus, policy.no_room)
     pending = np.setdiff1d(pending, surplus, assume_unique=True)
 
-    chosen = np.zeros(candidates.texts.size, np.uint32)
-    free_bytes = streams.room(for_new=True)
-    firsts = observations.take(first[pending])
-    for members, recipe, suggestion in _alike(streams, policy, candidates, pending, firsts):
-        unsettled = streams.specs.get(int(candidates.held_specs[members[0]]))
-        try:
-            spec = settle(unsettled, suggestion.dimension) if unsettled else recipe.spec(suggestion)
-        except Refused as error:
-            candidates.refuse(members, str(error))
-        else:
-            # With its first label and pane, so that a stream is not made only to refuse its observation.
-            each = STREAM_BYTES + sum(bytes_for_each(spec)) + _FIRST_LABEL_BYTES * spec.model.labelled
-            needed = streams.bytes_to_define(spec) + np.cumsum(each + candidates.lengths[members] + 1)
-            fitting = int(np.searchsorted(needed, free_bytes, "right"))
-            candidates.refuse(members[fitting:], f"cannot be created: {NO_MEMORY}")
-            if fitting:
-                free_bytes -= needed[fitting - 1]
-                chosen[members[:fitting]] = streams.define(spec)
-        pause()
+    chosen = _define_specs(streams, policy, candidates, pending, observations.take(first[pending]))
     specs[waiting] = chosen[candidates.numbers]
 
 
-def _alike(
+def _define_specs(
     streams: Streams, policy: Policy, candidates: _WaitingNames, pending: NDArray[np.intp], firsts: Observations
-) -> Iterator[tuple[NDArray[np.intp], Recipe, Settings]]:
-    """Groups the pending names that will get one spec: they share their recipe, their spec so far and a suggestion."""
+) -> Codes:
+    """The spec for each candidate, as far as memory lasts; else 0. `firsts` has an observation for each pending one."""
+    chosen = np.zeros(candidates.texts.size, np.uint32)
+    lengths = candidates.lengths
+    free_bytes = streams.room(for_new=True)
     suggestions, suggested = _suggest(firsts)
-    names = candidates.texts.take(pending.astype(np.uint32))
-    for recipe, matching in policy.classify(names, streams.overrides):
+    pending_names = candidates.texts.take(pending.astype(np.uint32))
+    for recipe, matching in policy.classify(pending_names, streams.overrides):
+        # Names get the same spec if they share their recipe, their spec so far and their suggestion.
         held_specs = candidates.held_specs[pending[matching]].astype(np.int64)
         for _, alike in groups(held_specs * len(suggestions) + suggested[matching]):
             positions = matching[alike]
-            yield pending[positions], recipe, suggestions[suggested[positions[0]]]
+            members = pending[positions]
+            suggestion = suggestions[suggested[positions[0]]]
+            unsettled = streams.specs.get(int(candidates.held_specs[members[0]]))
+            try:
+                spec = settle(unsettled, suggestion.dimension) if unsettled else recipe.spec(suggestion)
+            except Refused as error:
+                candidates.refuse(members, str(error))
+            else:
+                # With its first label and pane, so that a stream is not made only to refuse its observation.
+                each = STREAM_BYTES + sum(bytes_for_each(spec)) + _FIRST_LABEL_BYTES * spec.model.labelled
+                needed = streams.bytes_to_define(spec) + np.cumsum(each + lengths[members] + 1)
+                fitting = int(np.searchsorted(needed, free_bytes, "right"))
+                candidates.refuse(members[fitting:], f"cannot be created: {NO_MEMORY}")
+                if fitting:
+                    free_bytes -= needed[fitting - 1]
+                    chosen[members[:fitting]] = streams.define(spec)
+            pause()
+    return chosen
 
 
 def _suggest(firsts: Observations) -> tuple[list[Settings], NDArray[np.intp]]:

@@ -80,18 +80,17 @@ def unpack(content: Any) -> StreamBatch:
         labels = stream_batch.labels.tolist()
     except (msgspec.DecodeError, RecursionError, TypeError, ValueError) as error:
         raise BadRequest(f"the parcel is malformed: {error}") from None
-    if invalid := [text for text in (*names, *labels) if not is_name(text)]:
-        raise Refused(f"names and labels are {NAME_RULE}; got {brief(invalid[0])}")
-    if not _fits_together(stream_batch, names, labels):
-        raise BadRequest("the parcel's names, labels and rows do not fit together")
+    _check_layout(stream_batch, names, labels)
     check_possible(stream_batch)
     return stream_batch
 
 
-def _fits_together(stream_batch: StreamBatch, names: list[str], labels: list[str]) -> bool:
-    """Whether the batch is laid out as `StreamBatch` says, with no name twice and no label twice in a stream."""
+def _check_layout(stream_batch: StreamBatch, names: list[str], labels: list[str]) -> None:
+    """Refuses invalid texts, a name twice, a label twice in a stream, and codes that are out of order or range."""
     spec = stream_batch.spec
     owners = stream_batch.owners
+    if invalid := [text for text in (*names, *labels) if not is_name(text)]:
+        raise Refused(f"names and labels are {NAME_RULE}; got {brief(invalid[0])}")
     if spec.model.labelled:
         in_order = (np.diff(owners.astype(np.int64)) >= 0).all() and (owners < len(names)).all()
         fits = in_order and len(labels) == owners.size == len(set(zip(owners.tolist(), labels, strict=False)))
@@ -100,7 +99,8 @@ def _fits_together(stream_batch: StreamBatch, names: list[str], labels: list[str
     series = stream_batch.series.astype(np.int64)
     rows_fit = (np.diff(series) >= 0).all() and (series < owners.size).all()
     names_are_distinct = len(set(names)) == len(names)
-    return bool(fits and rows_fit and names and names_are_distinct)
+    if not (fits and rows_fit and names and names_are_distinct):
+        raise BadRequest("the parcel's names, labels and rows do not fit together")
 
 
 def check_possible(stream_batch: StreamBatch) -> None:

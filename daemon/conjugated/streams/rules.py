@@ -20,7 +20,7 @@ from conjugated_client.protocol.errors import OverLimit, Refused, brief
 from conjugated_client.protocol.messages import Settings
 
 from ..compiled.codes import groups
-from ..models import MODELS, AnyModel
+from ..models import MODELS
 from ..models.base import parse
 from ..pacing import paced, pause
 from .patterns import Glob, may_overlap
@@ -127,7 +127,7 @@ def checked_override(pattern: str, changes: dict[str, Any]) -> Override:
     causes = []
     for model in models:
         try:
-            StreamSpec(_trial_settings(given, model))
+            StreamSpec(_trial_settings(given, model.name))
         except Refused as error:
             causes.append(error)
         else:
@@ -137,8 +137,9 @@ def checked_override(pattern: str, changes: dict[str, Any]) -> Override:
     raise causes[-1]
 
 
-def _trial_settings(given: Settings, model: type[AnyModel]) -> Settings:
+def _trial_settings(given: Settings, model_name: str) -> Settings:
     """The given settings for one model, with stand-ins for what that model needs and a rule may supply later."""
+    model = model_named(model_name)
     settings = msgspec.structs.replace(given, model=model.name)
     if "variance" in model.options and settings.variance is None:
         settings.variance = 1.0

@@ -1,3 +1,5 @@
+"""How streams forget, under a half-life and in a window."""
+
 import itertools
 import time
 
@@ -16,6 +18,7 @@ def test_late_data_under_a_half_life(client, order):
         client.observe("x", value, at=at)
         client.flush()
     estimate = client.query("x", at=20)
+    # The weights are 1, 1/4 and 1/2, so the mean is (20 + 10/4 + 0) / 1.75.
     assert (estimate.weight, estimate.mle["mean"]) == (1.75, approx(12.857142857))
 
 
@@ -35,18 +38,19 @@ def test_an_outlier_leaves_the_window_without_a_trace(client):
 
 
 def test_a_window_holds_the_last_sixty_panes(client, rng):
-    times, values = rng.uniform(0, 500, 5000), rng.normal(size=5000)
+    times = rng.uniform(0, 500, 5000)
+    values = rng.normal(size=5000)
     client.create("x", "normal", window="2m")
     client.observe_many("x", values, at=times)
     for at in (500, 531.5, 617, 620):
-        inside = values[times // 2 > at // 2 - 60]
+        inside = values[times // 2 > at // 2 - 60]  # A pane lasts two seconds.
         estimate = client.query("x", at=at)
         assert (estimate.count, estimate.mle["mean"]) == (inside.size, approx(inside.mean()) if inside.size else None)
 
 
-@pytest.mark.parametrize("memory", [{"half_life": 60}, {"window": 60}], ids=str)
-def test_after_a_long_silence_the_posterior_is_the_prior(client, memory):
-    client.create("x", "bernoulli", prior={"alpha": 2, "beta": 8}, **memory)
+@pytest.mark.parametrize("retention", [{"half_life": 60}, {"window": 60}], ids=str)
+def test_after_a_long_silence_the_posterior_is_the_prior(client, retention):
+    client.create("x", "bernoulli", prior={"alpha": 2, "beta": 8}, **retention)
     client.observe("x", True, at=time.time() - 86_400)
     assert client.posterior("x").params == {"alpha": 2, "beta": 8}
 
