@@ -28,7 +28,7 @@ def summarise(name, *batches, at=None, **settings):
         columns = {key: column.tolist() if column.dtype == object else column for key, column in batch.items()}
         names, observations = read_batch(ObserveMany(stream="x", **columns), NOW)
         ingest(streams, policy, names, observations, NOW)
-        assert observations.verdicts.grouped() == []
+        assert observations.rejections.grouped() == []
     return streams.sufficient_statistics(streams.find("x"), at, NOW)
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from conjugated_client.protocol.messages import Configured, Pattern
 
-from ..monitoring.alerts import Verdict
+from ..monitoring.alerts import Transition
 from ..streams.rules import Policy
 
 
@@ -65,7 +65,7 @@ class Void(Body, tag="void"):
 
 
 class Announce(Body, tag="announce"):
-    verdicts: list[Verdict]
+    verdicts: list[Transition]
 
 
 AnyBody = Barrier | Apply | Absorb | Enrol | Rules | Expire | FollowClock | Void | Announce

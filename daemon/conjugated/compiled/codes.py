@@ -1,4 +1,8 @@
-"""Dense codes: many observations that point at few things."""
+"""Dense codes: many observations that point at few things.
+
+A code is a position in a list, such as that of a batch's stream names. Work is then done once for each thing in the
+list, and not once for each observation.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +14,7 @@ from .kernels import BytesOut, Codes, kernel
 
 
 def sequence(size: int) -> Codes:
+    """The codes 0, 1, 2 and so on."""
     return np.arange(size, dtype=np.uint32)
 
 
@@ -26,6 +31,7 @@ def compress(codes: Codes, size: int) -> tuple[Codes, Codes]:
 
 @kernel
 def _mark(codes: Codes, seen: BytesOut) -> int:
+    """Marks the things that are used, and gives their number. It stops as soon as all have been seen."""
     distinct = 0
     for i in range(codes.size):
         if not seen[codes[i]]:
@@ -39,7 +45,8 @@ def _mark(codes: Codes, seen: BytesOut) -> int:
 def distinct(codes: Codes) -> Codes:
     """As `numpy.unique`, whose hash table is several times slower than sorting."""
     ordered = np.sort(codes)
-    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+    is_new = ordered[1:] != ordered[:-1]
+    return np.append(ordered[:1], ordered[1:][is_new])
 
 
 def groups(keys: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.intp]]]:
@@ -53,5 +60,6 @@ def groups(keys: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.intp]]]:
     # NumPy sorts 16-bit keys by radix, in linear time.
     order = np.argsort(keys.astype(np.uint16) if highest < 1 << 16 else keys, kind="stable")
     ordered = keys[order]
-    for positions in np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1):
+    starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+    for positions in np.split(order, starts):
         yield int(keys[positions[0]]), positions

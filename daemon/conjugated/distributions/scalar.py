@@ -1,51 +1,42 @@
-"""Distributions of one number, on `scipy.special`: a frozen `scipy.stats` one costs a hundred times more."""
+"""Continuous distributions of one number.
+
+Those that are posteriors tabulate themselves from their compiled densities, which is much faster than the general
+way. Each says where its peak lies after its link, and how wide it is there.
+"""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from .undefined import INFINITE_MEAN, Real, Undefined, unless
-
-LOG_2PI = float(np.log(2 * np.pi))
-
-
-class Marginal(Protocol):
-    def expectation(self) -> Real: ...
-
-    def quantile(self, p: Real, /) -> Real: ...
+from ..compiled.kernels import Floats
+from .base import LOG_2PI, Scalar
+from .curves import EXP, EXPIT, IDENTITY, Curves
+from .interpolation import interpolated_quantiles
+from .tabulation import BETA, GAMMA, INVERSE_GAMMA, NORMAL, SMALLEST_TAIL_INDEX, STUDENT_T, from_density
+from .undefined import INFINITE_MEAN, NO_UNIQUE_MODE, Real, Undefined, either, or_nan, unless
 
 
-class Predictive(Marginal, Protocol):
-    def log_density(self, x: Any, /) -> Real: ...
-
-    def tail(self, x: Any, /) -> Real:
-        """The probability of a value at least as far out, on either side."""
-
-
-class Scalar:
-    """`below` and `above` each include x itself, and each is exact in its own tail."""
+class Compiled(Scalar):
+    """A distribution that `tabulation.from_density` knows, and whose tail it follows as far as its mean needs."""
 
     __slots__ = ()
 
-    def cdf(self, x: Real) -> Real:
-        raise NotImplementedError
-
-    def sf(self, x: Real) -> Real:
-        raise NotImplementedError
-
-    def tail(self, x: Real) -> Real:
-        return min(2 * self.cdf(x), 2 * self.sf(x), 1.0)
+    def integrable_mean(self) -> Real:
+        return or_nan(self.expectation())
 
 
 @dataclass(slots=True)
-class Normal(Scalar):
+class Normal(Compiled):
     mean: Real
     variance: Real
 
     def expectation(self) -> Real:
+        return self.mean
+
+    def mode(self) -> Real:
         return self.mean
 
     def quantile(self, p: Real) -> Real:
@@ -63,102 +54,49 @@ class Normal(Scalar):
     def draw(self, random: Generator, size: Any) -> Real:
         return self.mean + np.sqrt(self.variance) * random.standard_normal(size)
 
+    def tabulate(self) -> Curves:
+        return from_density(IDENTITY, NORMAL, self.mean, np.sqrt(self.variance), 1)
+
 
 @dataclass(slots=True)
-class StudentT(Scalar):
-    freedom: Real
+class StudentT(Compiled):
+    df: Real
     location: Real
     scale: Real
 
     def expectation(self) -> Real:
-        return unless(self.freedom <= 1, INFINITE_MEAN, self.location)
+        return unless(self.df <= 1, INFINITE_MEAN, self.location)
 
     def quantile(self, p: Real) -> Real:
-        return self.location + self.scale * special.stdtrit(self.freedom, p)
+        return self.location + self.scale * special.stdtrit(self.df, p)
 
     def cdf(self, x: Real) -> Real:
-        return special.stdtr(self.freedom, (x - self.location) / self.scale)
+        return special.stdtr(self.df, (x - self.location) / self.scale)
 
     def sf(self, x: Real) -> Real:
-        return special.stdtr(self.freedom, (self.location - x) / self.scale)
+        return special.stdtr(self.df, (self.location - x) / self.scale)
 
     def log_density(self, x: Real) -> Real:
-        distance = ((x - self.location) / self.scale) ** 2
-        constant = special.betaln(self.freedom / 2, 0.5) + np.log(self.scale * np.sqrt(self.freedom))
-        return -(self.freedom + 1) / 2 * np.log1p(distance / self.freedom) - constant
+        squared_distance = ((x - self.location) / self.scale) ** 2
+        log_normaliser = special.betaln(self.df / 2, 0.5) + np.log(self.scale * np.sqrt(self.df))
+        return -(self.df + 1) / 2 * np.log1p(squared_distance / self.df) - log_normaliser
 
     def draw(self, random: Generator, size: Any) -> Real:
-        return self.location + self.scale * random.standard_t(self.freedom, size)
+        return self.location + self.scale * random.standard_t(self.df, size)
+
+    def tabulate(self) -> Curves:
+        return from_density(IDENTITY, STUDENT_T, self.location, self.scale, 1, self.df)
+
+    def integrable_mean(self) -> Real:
+        return either(self.df > SMALLEST_TAIL_INDEX, self.location, np.nan)
 
 
 @dataclass(slots=True)
-class Gamma(Scalar):
-    shape: Real
-    rate: Real
-
-    def expectation(self) -> Real:
-        return self.shape / self.rate
-
-    def quantile(self, p: Real) -> Real:
-        return special.gammaincinv(self.shape, p) / self.rate
-
-    def cdf(self, x: Real) -> Real:
-        return special.gammainc(self.shape, np.maximum(x, 0) * self.rate)
-
-    def sf(self, x: Real) -> Real:
-        return special.gammaincc(self.shape, np.maximum(x, 0) * self.rate)
-
-    def draw(self, random: Generator, size: Any) -> Real:
-        return random.standard_gamma(self.shape, size) / self.rate
-
-
-@dataclass(slots=True)
-class InverseGamma(Scalar):
-    shape: Real
-    scale: Real
-
-    def expectation(self) -> Real:
-        return unless(self.shape <= 1, INFINITE_MEAN, self.scale / (self.shape - 1))
-
-    def quantile(self, p: Real) -> Real:
-        return self.scale / special.gammainccinv(self.shape, p)
-
-    def cdf(self, x: Real) -> Real:
-        return special.gammaincc(self.shape, self.scale / np.maximum(x, 0))
-
-    def sf(self, x: Real) -> Real:
-        return special.gammainc(self.shape, self.scale / np.maximum(x, 0))
-
-    def draw(self, random: Generator, size: Any) -> Real:
-        return self.scale / random.standard_gamma(self.shape, size)
-
-
-@dataclass(slots=True)
-class Beta(Scalar):
-    alpha: Real
-    beta: Real
-
-    def expectation(self) -> Real:
-        return self.alpha / (self.alpha + self.beta)
-
-    def quantile(self, p: Real) -> Real:
-        return special.betaincinv(self.alpha, self.beta, p)
-
-    def cdf(self, x: Real) -> Real:
-        return special.betainc(self.alpha, self.beta, np.clip(x, 0, 1))
-
-    def sf(self, x: Real) -> Real:
-        return special.betaincc(self.alpha, self.beta, np.clip(x, 0, 1))
-
-    def draw(self, random: Generator, size: Any) -> Real:
-        return random.beta(self.alpha, self.beta, size)
-
-
-@dataclass(slots=True)
-class LogStudentT(Scalar):
+class LogStudentT(Compiled):
     """A number whose logarithm is Student's t. Its tail is too heavy for a mean."""
 
     logarithm: StudentT
+    link = EXP
 
     def expectation(self) -> Real:
         return Undefined(INFINITE_MEAN)
@@ -178,25 +116,144 @@ class LogStudentT(Scalar):
     def draw(self, random: Generator, size: Any) -> Real:
         return np.exp(self.logarithm.draw(random, size))
 
+    def tabulate(self) -> Curves:
+        return self.logarithm.tabulate()._replace(link=EXP)
 
-class Tabulated(Scalar):
-    """A count from 0 to some bound, given by the logarithms of its probabilities up to a constant."""
 
-    def __init__(self, logs: Real) -> None:
-        self._logs = logs - np.logaddexp.reduce(logs - logs.max()) - logs.max()
-        self._shares = np.exp(self._logs)
+@dataclass(slots=True)
+class Gamma(Compiled):
+    shape: Real
+    rate: Real
+    link = EXP
 
     def expectation(self) -> Real:
-        return self._shares @ np.arange(self._shares.size)
+        return self.shape / self.rate
+
+    def mode(self) -> Real:
+        return np.maximum(self.shape - 1, 0) / self.rate
 
     def quantile(self, p: Real) -> Real:
-        return np.searchsorted(np.cumsum(self._shares[:-1]), p * (1 - 1e-14)).astype(float)
+        return special.gammaincinv(self.shape, p) / self.rate
 
     def cdf(self, x: Real) -> Real:
-        return self._shares[: int(x) + 1].sum()
+        return special.gammainc(self.shape, np.maximum(x, 0) * self.rate)
 
     def sf(self, x: Real) -> Real:
-        return self._shares[int(x) :].sum()
+        return special.gammaincc(self.shape, np.maximum(x, 0) * self.rate)
+
+    def log_normaliser(self) -> Real:
+        return special.gammaln(self.shape) - self.shape * np.log(self.rate)
+
+    def draw(self, random: Generator, size: Any) -> Real:
+        return random.standard_gamma(self.shape, size) / self.rate
+
+    def tabulate(self) -> Curves:
+        return from_density(EXP, GAMMA, np.log(self.shape / self.rate), 1, self.shape**-0.5, self.shape)
+
+
+@dataclass(slots=True)
+class InverseGamma(Compiled):
+    shape: Real
+    scale: Real
+    link = EXP
+
+    def expectation(self) -> Real:
+        return unless(self.shape <= 1, INFINITE_MEAN, self.scale / (self.shape - 1))
+
+    def mode(self) -> Real:
+        return self.scale / (self.shape + 1)
+
+    def quantile(self, p: Real) -> Real:
+        return self.scale / special.gammainccinv(self.shape, p)
+
+    def cdf(self, x: Real) -> Real:
+        return special.gammaincc(self.shape, self.scale / np.maximum(x, 0))
+
+    def sf(self, x: Real) -> Real:
+        return special.gammainc(self.shape, self.scale / np.maximum(x, 0))
+
+    def log_normaliser(self) -> Real:
+        return special.gammaln(self.shape) - self.shape * np.log(self.scale)
+
+    def draw(self, random: Generator, size: Any) -> Real:
+        return self.scale / random.standard_gamma(self.shape, size)
+
+    def tabulate(self) -> Curves:
+        return from_density(EXP, INVERSE_GAMMA, np.log(self.scale / self.shape), 1, self.shape**-0.5, self.shape)
+
+    def integrable_mean(self) -> Real:
+        return either(self.shape > SMALLEST_TAIL_INDEX, or_nan(self.expectation()), np.nan)
+
+
+@dataclass(slots=True)
+class Beta(Compiled):
+    alpha: Real
+    beta: Real
+    link = EXPIT
+
+    def expectation(self) -> Real:
+        return self.alpha / (self.alpha + self.beta)
+
+    def mode(self) -> Real:
+        """A shape below 1 puts the mode at that end. With both below 1, or both 1, there is no single mode."""
+        alpha, beta = self.alpha, self.beta
+        mode = (alpha - 1) / ((alpha - 1) + (beta - 1))
+        mode = either(beta < 1, 1.0, mode)
+        mode = either(alpha < 1, 0.0, mode)
+        is_u_shaped = (alpha < 1) & (beta < 1)
+        is_flat = (alpha == 1) & (beta == 1)
+        return unless(is_u_shaped | is_flat, NO_UNIQUE_MODE, mode)
+
+    def quantile(self, p: Real) -> Real:
+        return special.betaincinv(self.alpha, self.beta, p)
+
+    def quantile_rows(self, levels: Floats) -> Real:
+        """Inverting the incomplete beta function is slow, so the quantiles of very many streams are interpolated."""
+        if self.alpha.size > 5000:
+            rows = interpolated_quantiles(self.alpha, self.beta, levels)
+            if rows is not None:
+                return rows
+        return self.quantile(levels[:, None])
+
+    def cdf(self, x: Real) -> Real:
+        return special.betainc(self.alpha, self.beta, np.clip(x, 0, 1))
+
+    def sf(self, x: Real) -> Real:
+        return special.betaincc(self.alpha, self.beta, np.clip(x, 0, 1))
+
+    def log_normaliser(self) -> Real:
+        return special.betaln(self.alpha, self.beta)
+
+    def draw(self, random: Generator, size: Any) -> Real:
+        return random.beta(self.alpha, self.beta, size)
+
+    def tabulate(self) -> Curves:
+        spread = np.sqrt(1 / self.alpha + 1 / self.beta)
+        return from_density(EXPIT, BETA, np.log(self.alpha / self.beta), 1, spread, self.alpha, self.beta)
+
+
+@dataclass(slots=True)
+class Lomax(Scalar):
+    """An exponential duration whose rate is gamma, which is also called Pareto's second type."""
+
+    shape: Real
+    scale: Real
+    link = EXP
+
+    def expectation(self) -> Real:
+        return unless(self.shape <= 1, INFINITE_MEAN, self.scale / (self.shape - 1))
+
+    def quantile(self, p: Real) -> Real:
+        return self.scale * np.expm1(-np.log1p(-p) / self.shape)
+
+    def cdf(self, x: Real) -> Real:
+        return -np.expm1(self._log_sf(x))
+
+    def sf(self, x: Real) -> Real:
+        return np.exp(self._log_sf(x))
+
+    def _log_sf(self, x: Real) -> Real:
+        return -self.shape * np.log1p(np.maximum(x, 0) / self.scale)
 
     def log_density(self, x: Real) -> Real:
-        return self._logs[int(x)]
+        return np.log(self.shape / self.scale) - (self.shape + 1) * np.log1p(x / self.scale)

@@ -1,4 +1,8 @@
-"""Several streams, side by side."""
+"""Copies of several streams side by side, which is what every read of more than one stream works on.
+
+The word comes from bandits and A/B tests. This is the one place that decides whether a model's formulas run on many
+streams at once or on one at a time.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +14,7 @@ from conjugated_client.protocol.errors import Refused, brief
 
 from ..budget import claim
 from ..compiled.kernels import Codes
+from ..distributions.base import Scalar
 from ..models import AnyModel
 from ..pacing import politely
 from ..streams.names import NameIndex
@@ -21,8 +26,16 @@ from ..streams.texts import Texts
 Positions = NDArray[np.intp]
 
 
+class Group(NamedTuple):
+    """Streams whose answers come from one call of their model's formulas."""
+
+    positions: Positions
+    stats: SufficientStatistics
+    as_arrays: bool  # Whether each estimate has an item for each stream. If not, there is only one stream.
+
+
 class Arms(NamedTuple):
-    """Copies of streams, each stream batch with its streams' positions among them all."""
+    """Each stream batch comes with its streams' positions among all the streams, in the order that was asked for."""
 
     stream_batches: Sequence[tuple[StreamBatch, Positions]]
     at: float | None
@@ -33,34 +46,57 @@ class Arms(NamedTuple):
         return cls(list(extract(streams, chosen)), at, now)
 
     @property
+    def batches(self) -> list[StreamBatch]:
+        return [batch for batch, _ in self.stream_batches]
+
+    @property
     def size(self) -> int:
         return sum(positions.size for _, positions in self.stream_batches)
 
     @property
     def numbers(self) -> int:
-        return sum(stream_batch.rows.size + stream_batch.declared_labels for stream_batch, _ in self.stream_batches)
+        """How many numbers the streams' statistics hold, as a measure of the work that they take."""
+        return sum(batch.rows.size + batch.declared_labels for batch in self.batches)
+
+    @property
+    def in_few_groups(self) -> bool:
+        """Whether `groups` needs no step of Python for each stream."""
+        return all(batch.spec.model.vectorised for batch in self.batches)
 
     def names(self) -> list[str]:
         return self.ordered(by_name=False)[0].tolist()
 
     def ordered(self, by_name: bool) -> tuple[Texts, Codes]:
         """The names, by name or by position, and where each is in the stream batches laid end to end."""
-        names = Texts.chain([stream_batch.names for stream_batch, _ in self.stream_batches])
-        order = names.order() if by_name else np.empty(names.size, np.uint32)
-        if self.stream_batches and not by_name:
-            order[np.concatenate([positions for _, positions in self.stream_batches])] = np.arange(names.size)
+        names = Texts.chain([batch.names for batch in self.batches])
+        if by_name:
+            order = names.order()
+        else:
+            order = np.empty(names.size, np.uint32)
+            if self.stream_batches:
+                order[np.concatenate([positions for _, positions in self.stream_batches])] = np.arange(names.size)
         return names.take(order), order
 
     def only(self, names: list[str]) -> "Arms":
         """These streams, in this order."""
         wanted = NameIndex()
         wanted.add(Texts.of(names))
-        found = ((stream_batch, wanted.find(stream_batch.names)) for stream_batch, _ in self.stream_batches)
-        return self._replace(
-            stream_batches=[
-                (stream_batch.only(at > 0), at[at > 0].astype(np.intp) - 1) for stream_batch, at in found if at.any()
-            ]
-        )
+        kept = []
+        for batch in self.batches:
+            numbers = wanted.find(batch.names)  # They count from 1, and 0 is a name that is not wanted.
+            if numbers.any():
+                kept.append((batch.only(numbers > 0), numbers[numbers > 0].astype(np.intp) - 1))
+        return self._replace(stream_batches=kept)
+
+    def groups(self, singly: bool = False) -> Iterator[Group]:
+        """The streams in the order of their batches: many at once where the model can, and else one by one."""
+        for batch, positions in self.stream_batches:
+            if batch.spec.model.vectorised and not singly:
+                accumulators = batch.accumulators_at(self.at, self.now)
+                yield Group(positions, SufficientStatistics(batch.spec, accumulators), as_arrays=True)
+            else:
+                for position, stats in zip(positions[:, None], batch.per_stream(self.at, self.now), strict=True):
+                    yield Group(position, stats, as_arrays=False)
 
     def per_stream(
         self, asked: Collection[str] = (), shown: Collection[str] | None = None
@@ -70,56 +106,60 @@ class Arms(NamedTuple):
         With `shown`, a stream gets only those of the others' labels by name, and the rest as a number. The work
         then follows the streams' own sizes, and not their number times the size of the union.
         """
-        claim(sum(stream_batch.answer_bytes for stream_batch, _ in self.stream_batches) / 2)
-        all_stats = [
-            pair
-            for stream_batch, positions in self.stream_batches
-            for pair in zip(positions.tolist(), stream_batch.per_stream(self.at, self.now), strict=True)
-        ]
-        own_labels = [set(stats.data.labels) if stats.spec.model.labelled else None for _, stats in all_stats]
-        union = set(asked).union(*filter(None, own_labels))
+        claim(sum(batch.answer_bytes for batch in self.batches) / 2)
+        streams = [(group, set(group.stats.known_labels)) for group in self.groups(singly=True)]
+        union = set(asked).union(*(own for _, own in streams))
         named = union if shown is None else union.intersection(shown)
-        for (position, stats), own in politely(zip(all_stats, own_labels, strict=True)):
-            if own is None:
-                yield position, stats
-            else:
-                yield position, stats.with_labels(named)._replace(unseen_labels=len(union) - len(own | named))
+        for group, own in politely(streams):
+            stats = group.stats
+            if union:
+                stats = stats.with_labels(named)._replace(unseen_labels=len(union) - len(own | named))
+            yield int(group.positions[0]), stats
 
-    def scalars(self, parameter: str | None) -> Iterator[tuple[Positions, Any]]:
-        """One parameter's distribution, for many streams at once where that can be. Leaves out improper ones."""
-        parameters = {parameter or stream_batch.spec.model.parameter for stream_batch, _ in self.stream_batches}
-        if len(parameters) > 1:
+    def scalars(self, parameter: str | None) -> Iterator[tuple[Positions, Scalar]]:
+        """One parameter's posterior for each group of streams, leaving out the streams that have none yet."""
+        if len({parameter or batch.spec.model.parameter for batch in self.batches}) > 1:
             raise Refused("the streams' models have no parameter in common")
-        singly = [
-            (stream_batch, positions)
-            for stream_batch, positions in self.stream_batches
-            if not stream_batch.spec.model.vectorised
-        ]
-        for position, stats in self._replace(stream_batches=singly).per_stream(shown=[parameter] if parameter else []):
-            model, posterior = stats.spec.model, stats.posterior
-            if not model.improper(posterior) and not (model.labelled and len(posterior.labels) < 2):
+        singles = [pair for pair in self.stream_batches if not pair[0].spec.model.vectorised]
+        shown = [parameter] if parameter else []
+        for position, stats in self._replace(stream_batches=singles).per_stream(shown=shown):
+            model = stats.spec.model
+            posterior = stats.posterior
+            if not model.improper(posterior) and not model.why_degenerate(posterior):
                 yield np.array([position]), scalar(model, posterior, parameter)
-        for stream_batch, positions in self.stream_batches:
-            if (model := stream_batch.spec.model).vectorised:
-                accumulators = stream_batch.accumulators_at(self.at, self.now)
-                posterior = SufficientStatistics(stream_batch.spec, accumulators).posterior
-                if (improper := model.improper(posterior)).any():
-                    positions, posterior = (
-                        positions[~improper],
-                        SufficientStatistics(stream_batch.spec, accumulators[~improper]).posterior,
-                    )
-                yield positions, scalar(model, posterior, parameter)
+
+        arrays = [pair for pair in self.stream_batches if pair[0].spec.model.vectorised]
+        for positions, stats, _ in self._replace(stream_batches=arrays).groups():
+            model = stats.spec.model
+            posterior = stats.posterior
+            is_proper = np.broadcast_to(np.logical_not(model.improper(posterior)), positions.shape)
+            if not is_proper.all():
+                positions = positions[is_proper]
+                posterior = stats._replace(accumulators=stats.accumulators[is_proper]).posterior
+            yield positions, scalar(model, posterior, parameter)
 
 
-def scalar(model: AnyModel, posterior: Any, parameter: str | None) -> Any:
-    scalars, name = model.scalars(posterior), parameter or model.parameter
+def in_groups(all_stats: Sequence[SufficientStatistics]) -> list[Group]:
+    """As `Arms.groups`, for statistics of one spec that have already been read, such as one stream's over time."""
+    if all_stats and all_stats[0].spec.model.vectorised:
+        accumulators = np.array([stats.accumulators for stats in all_stats])
+        return [Group(np.arange(len(all_stats)), SufficientStatistics(all_stats[0].spec, accumulators), as_arrays=True)]
+    return [Group(np.array([position]), stats, as_arrays=False) for position, stats in enumerate(all_stats)]
+
+
+def scalar(model: AnyModel, posterior: Any, parameter: str | None) -> Scalar:
+    """The posterior of the number that a user names, which is by default the model's own parameter."""
+    scalars: dict[str, Scalar] = {**model.scalars(posterior), **model.derived(posterior)}
+    name = parameter or model.parameter
     if name is None or name not in scalars:
         raise Refused(f"{model.name} needs parameter=, one of {brief(list(scalars))}; got {brief(parameter)}")
     return scalars[name]
 
 
 def proper_posterior(stats: SufficientStatistics, stream: str) -> Any:
-    model, posterior = stats.spec.model, stats.posterior
+    """One stream's posterior, or a refusal that says why it is improper."""
+    model = stats.spec.model
+    posterior = stats.posterior
     if model.improper(posterior):
         raise Refused(f"stream {brief(stream)} cannot answer yet: {model.why_improper(posterior)}")
     return posterior

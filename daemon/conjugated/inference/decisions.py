@@ -1,4 +1,7 @@
-"""Which stream is best, and which to try next."""
+"""Which stream is best, and which to try next.
+
+`compare` integrates over the streams' posteriors, so it has no Monte Carlo error. `choose` draws from them.
+"""
 
 from typing import Any
 
@@ -7,85 +10,109 @@ from numpy.random import Generator
 
 from conjugated_client.protocol.errors import Refused, brief
 
-from ..distributions.scalar import InverseGamma, StudentT
+from ..compiled.kernels import Floats
+from ..distributions.base import Scalar
+from ..distributions.curves import IDENTITY, Curves, join
 from ..distributions.undefined import IMPROPER, INFINITE_MEAN, Undefined
+from ..pacing import politely
 from ..streams.texts import Texts
-from .arms import Arms
-from .curves import IDENTITY, SHAPE, describe, tabulate
-from .estimates import plain
+from .arms import Arms, Positions
+from .estimates import plain_estimates
 from .quadrature import gap_quantiles, integrate_best
 
 NEAR_ZERO = "the baseline's interval includes zero, so a relative change has no meaning"
 
+Marginals = list[tuple[Positions, Scalar]]
+
 
 def compare(arms: Arms, parameter: str | None, largest: bool, baseline: str | None, level: float) -> dict[str, Any]:
+    """Each stream's chance of being the best, the expected loss in choosing it, and its gap from the baseline."""
     names = arms.names()
     if baseline is not None and baseline not in names:
         raise Refused(f"the baseline, {brief(baseline)}, is not among the streams")
-    base, ends = 0 if baseline is None else names.index(baseline), np.array([0.5, (1 - level) / 2, (1 + level) / 2])
-    curves, means, links, near_zero = np.full((len(names), SHAPE + 3), np.nan), np.empty(len(names)), set(), False
-    for positions, marginal in arms.scalars(parameter):
-        link, curves[positions] = describe(marginal)
-        links.add(link)
-        means[positions] = _finite_mean(marginal)
-        if link == IDENTITY and base in positions:
-            near_zero = bool(ends[1] < np.ravel(marginal.cdf(0))[positions == base][0] < ends[2])
-    if (improper := np.isnan(curves[:, 0])).any():
-        raise Refused(f"stream {brief(names[improper.argmax()])} cannot be compared yet: {IMPROPER}")
-    if len(links) > 1:
-        raise Refused("the streams' models differ too much for their parameters to be compared")
+    base = 0 if baseline is None else names.index(baseline)
+    marginals = list(arms.scalars(parameter))
+    curves = _tabulate(marginals, names)
 
-    tables, chances, best_mean = tabulate(curves), np.zeros(len(names)), means.max() if largest else means.min()
-    excess = integrate_best(*tables, link, largest, best_mean, chances)
+    means = np.empty(len(names))
+    for positions, marginal in politely(marginals):
+        means[positions] = marginal.integrable_mean()
+    best_mean = means.max() if largest else means.min()
+    chances = np.zeros(len(names))
+    # The expectation of the best parameter is taken as an excess over the best mean, which keeps its digits.
+    excess = integrate_best(*curves, largest, best_mean, chances)
     if not abs(chances.sum() - 1) < 1e-6:
         raise Refused("the streams' posteriors differ too much in width to be compared in doubles")
-    losses = np.maximum((1 if largest else -1) * (best_mean - means + excess), 0).tolist()
+    if np.isfinite(best_mean):
+        sign = 1 if largest else -1
+        losses = np.maximum(sign * (best_mean - means + excess), 0).tolist()
+    else:
+        losses = [Undefined(INFINITE_MEAN)] * len(names)
 
-    def gaps(relative: bool) -> dict[str, Any]:
-        quantiles = gap_quantiles(*tables, link, base, relative, ends).tolist()
-        return {name: {"median": each[0], "interval": each[1:]} for name, each in zip(names, quantiles, strict=True)}
-
-    estimates = {
-        "p_best": dict(zip(names, np.clip(chances, 0, 1).tolist(), strict=True)),
-        "expected_loss": dict(
-            zip(names, losses if np.isfinite(best_mean) else [Undefined(INFINITE_MEAN)] * len(names), strict=True)
-        ),
-        "difference": gaps(relative=False),
-        "lift": dict.fromkeys(names, Undefined(NEAR_ZERO)) if near_zero else gaps(relative=True),
+    levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
+    if curves.link == IDENTITY and levels[1] < _chance_below_zero(marginals, base) < levels[2]:
+        lifts: list[Any] = [Undefined(NEAR_ZERO)] * len(names)
+    else:
+        lifts = _gaps(curves, base, levels, relative=True)
+    columns = {
+        "p_best": np.clip(chances, 0, 1).tolist(),
+        "expected_loss": losses,
+        "difference": _gaps(curves, base, levels, relative=False),
+        "lift": lifts,
     }
-    undefined: dict[str, str] = {}
-    estimates = {name: plain(estimate, name, undefined) for name, estimate in estimates.items()}
-    return {"baseline": names[base], "level": level, **estimates, "undefined": undefined}
+    estimates = {key: dict(zip(names, column, strict=True)) for key, column in columns.items()}
+    return {"baseline": names[base], "level": level, **plain_estimates(estimates)}
 
 
-def _finite_mean(marginal: Any) -> Any:
-    """NaN also where the mean is so nearly infinite that no integral could reach its tail."""
-    mean = marginal.expectation()
-    match marginal:
-        case StudentT(order) | InverseGamma(order) if type(mean) is not Undefined:
-            return np.where(order > 1.05, mean, np.nan)
-    return np.nan if type(mean) is Undefined else mean
+def _tabulate(marginals: Marginals, names: list[str]) -> Curves:
+    """A curve for each stream, in the order of the names."""
+    is_ready = np.zeros(len(names), bool)
+    for positions, _ in marginals:
+        is_ready[positions] = True
+    if not is_ready.all():
+        raise Refused(f"stream {brief(names[is_ready.argmin()])} cannot be compared yet: {IMPROPER}")
+    if len({marginal.link for _, marginal in marginals}) > 1:
+        raise Refused("the streams' models differ too much for their parameters to be compared")
+    parts = [marginal.tabulate() for _, marginal in politely(marginals)]
+    return join(parts, np.concatenate([positions for positions, _ in marginals]))
+
+
+def _chance_below_zero(marginals: Marginals, position: int) -> float:
+    positions, marginal = next(pair for pair in marginals if position in pair[0])
+    return float(np.ravel(marginal.cdf(0))[positions == position][0])
+
+
+def _gaps(curves: Curves, base: int, levels: Floats, relative: bool) -> list[dict[str, Any]]:
+    rows = gap_quantiles(*curves, base, relative, levels).tolist()
+    return [{"median": median, "interval": [low, high]} for median, low, high in rows]
 
 
 def choose(
     arms: Arms, unseen: list[str], parameter: str | None, largest: bool, size: int, random: Generator
 ) -> list[str]:
-    """Thompson sampling. Each arm that cannot be drawn from yet is chosen as often as if all were equal."""
+    """Thompson sampling, `size` times: each stream draws from its posterior, and the best draw wins.
+
+    A stream that is unseen, or cannot be drawn from yet, is chosen as often as if all were equal.
+    """
     names = Texts.chain([arms.ordered(by_name=False)[0], Texts.of(unseen)])
-    ready = np.zeros(names.size, bool)
-    leaders, leading = np.zeros(size, np.intp), np.full(size, -np.inf)
+    is_ready = np.zeros(names.size, bool)
+    leaders = np.zeros(size, np.intp)
+    leading_draws = np.full(size, -np.inf)
     for positions, marginal in arms.scalars(parameter):
-        if positions.size:
-            draws = marginal.draw(random, (size, positions.size)) * (1 if largest else -1)
-            best = draws.max(axis=1)
-            # Draws can round to one value, such as 0 or 1; chance must then decide, not the order.
-            first = np.where(draws == best[:, None], random.random(draws.shape), -1).argmax(axis=1)
-            wins = (best > leading) | (
-                (best == leading) & (random.random(size) * (ready.sum() + positions.size) < positions.size)
-            )
-            leaders[wins], leading[wins] = positions[first[wins]], best[wins]
-            ready[positions] = True
+        if not positions.size:
+            continue
+        draws = marginal.draw(random, (size, positions.size)) * (1 if largest else -1)
+        best = draws.max(axis=1)
+        # Draws can round to one value, such as 0 or 1. Chance must then decide, and not the streams' order.
+        winners = np.where(draws == best[:, None], random.random(draws.shape), -1).argmax(axis=1)
+        wins_ties = random.random(size) * (is_ready.sum() + positions.size) < positions.size
+        takes_lead = (best > leading_draws) | ((best == leading_draws) & wins_ties)
+        leaders[takes_lead] = positions[winners[takes_lead]]
+        leading_draws[takes_lead] = best[takes_lead]
+        is_ready[positions] = True
     by_chance = random.integers(0, names.size, size)
-    chosen, repeats = np.unique(np.where(ready[by_chance], leaders, by_chance), return_inverse=True)
-    chosen_names: list[str] = np.array(names.take(chosen.astype(np.uint32)).tolist(), object)[repeats].tolist()
-    return chosen_names
+    choices = np.where(is_ready[by_chance], leaders, by_chance)
+    # Only the names that were chosen become Python strings, and each only once.
+    chosen, inverse = np.unique(choices, return_inverse=True)
+    chosen_names = names.take(chosen.astype(np.uint32)).tolist()
+    return list(np.array(chosen_names, object)[inverse].tolist())

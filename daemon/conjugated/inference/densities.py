@@ -1,42 +1,65 @@
-"""Prior and posterior densities, on a grid for drawing."""
+"""Prior and posterior densities, on a grid for drawing.
+
+A density is taken as the slope of the cdf across a small step. So it needs no formula of its own, and stays finite
+where the true one is not.
+"""
 
 from typing import Any
 
 import numpy as np
 
+from ..compiled.kernels import Floats
+from ..distributions.base import Scalar
 from .arms import Arms, scalar
-from .summary_rows import leading, listed
+from .summary_rows import listed
 
 _POINTS = 200
+_MOST_OFFERED = 50
 
 
 def densities(arms: Arms, parameter: str | None) -> dict[str, Any]:
-    """Each stream's prior and posterior density of one parameter, over one grid. None where improper."""
-    names, curves, offered = arms.names(), {}, list[str]()
+    """Each stream's prior and posterior density of one parameter, over one grid. None where there is none."""
+    names = arms.names()
+    offered: list[str] = []  # The first stream's parameters, from which a viewer can pick.
+    marginals: dict[tuple[str, str], Scalar] = {}
     for position, stats in sorted(arms.per_stream(), key=lambda pair: pair[0]):
-        model, posterior = stats.spec.model, stats.posterior
-        offered = offered or list(leading(stats, posterior, 50))
+        model = stats.spec.model
+        posterior = stats.posterior
+        offered = offered or model.leading(posterior)[:_MOST_OFFERED]
         parameter = parameter or next(iter(offered), None)
-        without_data = stats._replace(
-            accumulators=stats.accumulators * (np.arange(stats.accumulators.shape[-1]) == 0) * model.labelled
-        )
-        for key, belief in (("posterior", posterior), ("prior", without_data.posterior)):
-            if not model.improper(belief) and parameter in offered and not (model.labelled and len(offered) < 2):
-                curves[names[position], key] = scalar(model, belief, parameter)
-    spans = {key: _span(marginal) for key, marginal in curves.items()}
-    spans = {key: span for key, span in spans.items() if -np.inf < span[0] < span[1] < np.inf}
-    own = [np.linspace(*span, _POINTS) for (_, key), span in spans.items() if key == "posterior"]
-    grid = np.unique(np.concatenate([*own, np.linspace(np.min(own), np.max(own), _POINTS)]) if own else [])
+        for kind, belief in (("posterior", posterior), ("prior", model.matching_prior(posterior))):
+            if parameter in offered and not model.improper(belief) and not model.why_degenerate(belief):
+                marginals[names[position], kind] = scalar(model, belief, parameter)
+
+    spans = {key: _span(marginal) for key, marginal in marginals.items()}
+    spans = {key: (low, high) for key, (low, high) in spans.items() if -np.inf < low < high < np.inf}
+    grid = _grid([span for (_, kind), span in spans.items() if kind == "posterior"])
     streams: dict[str, dict[str, Any]] = {name: {"prior": None, "posterior": None} for name in names}
-    for (name, key), (low, high) in spans.items():
-        step = min(high - low, np.ptp(grid) if own else np.inf) / _POINTS / 4
-        inside = np.clip(grid, min(low, *grid[:1]) + step, max(high, *grid[-1:]) - step) if own else grid
-        rise = curves[name, key].cdf(inside + step) - curves[name, key].cdf(inside - step)
-        streams[name][key] = listed(rise / (2 * step), grid.size)
+    for (name, kind), (low, high) in spans.items():
+        streams[name][kind] = _density(marginals[name, kind], low, high, grid)
     return {"parameter": parameter, "parameters": offered, "x": grid.tolist(), "streams": streams}
 
 
-def _span(marginal: Any) -> tuple[float, float]:
+def _span(marginal: Scalar) -> tuple[float, float]:
     """Nearly all of the distribution, unless its tails are so heavy that its body would be a sliver."""
     lowest, low, high, highest = (marginal.quantile(p) for p in (1e-4, 0.1, 0.9, 1 - 1e-4))
-    return max(lowest, low - 1.5 * (high - low)), min(highest, high + 1.5 * (high - low))
+    margin = 1.5 * (high - low)
+    return max(lowest, low - margin), min(highest, high + margin)
+
+
+def _grid(spans: list[tuple[float, float]]) -> Floats:
+    """Even points over each span, and over all of them together, so that narrow and wide posteriors both show."""
+    if not spans:
+        return np.empty(0)
+    whole = (np.min(spans), np.max(spans))
+    return np.unique(np.concatenate([np.linspace(low, high, _POINTS) for low, high in [*spans, whole]]))
+
+
+def _density(marginal: Scalar, low: float, high: float, grid: Floats) -> list[float | None]:
+    if not grid.size:
+        return []
+    step = min(high - low, np.ptp(grid)) / _POINTS / 4
+    # The outermost steps are moved inwards, since the parameter's range may end there.
+    points = np.clip(grid, min(low, grid[0]) + step, max(high, grid[-1]) - step)
+    rise = marginal.cdf(points + step) - marginal.cdf(points - step)
+    return listed(rise / (2 * step), grid.size)

@@ -32,7 +32,7 @@ def plain(estimate: Any, path: str, undefined: dict[str, str]) -> Any:
         return None
     if type(estimate) is list:
         return [plain(item, path, undefined) for item in estimate]
-    if type(estimate) is dict:
+    if type(estimate) is dict:  # The common case is spelt out, which spares a call and a path for each number.
         return {
             name: float(item)
             if isinstance(item, float) and math.isfinite(item)
@@ -49,6 +49,14 @@ def plain(estimate: Any, path: str, undefined: dict[str, str]) -> Any:
     return plain(float(estimate), path, undefined)
 
 
+def plain_estimates(estimates: Estimates) -> dict[str, Any]:
+    """`plain` of each estimate, followed by "undefined", which gives the reason for each None by its path."""
+    undefined: dict[str, str] = {}
+    reply = {name: plain(estimate, name, undefined) for name, estimate in estimates.items()}
+    reply["undefined"] = undefined
+    return reply
+
+
 def number(estimate: Any) -> float | Undefined:
     """A result that is one number."""
     if type(estimate) is Undefined:
@@ -57,12 +65,11 @@ def number(estimate: Any) -> float | Undefined:
 
 
 def all_estimates(stats: SufficientStatistics, stream: str, level: float) -> dict[str, Any]:
-    model, data = stats.spec.model, stats.data
+    """The reply to `query`."""
+    model = stats.spec.model
+    data = stats.data
     posterior = model.posterior(data)
-    undefined: dict[str, str] = {}
-    estimates = {
-        name: plain(compute(model, data, posterior, level), name, undefined) for name, compute in ESTIMATES.items()
-    }
+    estimates = plain_estimates({name: compute(model, data, posterior, level) for name, compute in ESTIMATES.items()})
     estimates["posterior"] = {"family": model.family, "params": estimates["posterior"]}
     return {
         "stream": stream,
@@ -71,10 +78,10 @@ def all_estimates(stats: SufficientStatistics, stream: str, level: float) -> dic
         "weight": float(stats.weight),
         "level": level,
         **estimates,
-        "undefined": undefined,
         "notes": model.notes(stats.accumulators),
     }
 
 
 def whole(count: float) -> int:
+    """A count as an integer that msgpack can hold."""
     return min(int(count), 2**63 - 1)

@@ -1,4 +1,8 @@
-"""Priors on one number that need not be conjugate."""
+"""Priors on one number that need not be conjugate, for `mcmc` and for the hyperpriors of `pool`.
+
+Every family is held as a truncated Student's t, in a row of five numbers that kernels can read. A normal has
+infinite degrees of freedom, a Cauchy has one, and 0 stands for a flat prior.
+"""
 
 import math
 from collections.abc import Collection, Mapping
@@ -9,10 +13,10 @@ import numpy as np
 from conjugated_client.protocol.errors import Refused, brief
 
 from ..compiled.kernels import Floats, kernel
-from ..models.base import Location, Params, Positive, parse
+from ..distributions.parameters import Location, Params, Positive, parse
 
-FREEDOM, LOCATION, SCALE, LOW, HIGH = range(5)  # A freedom of 0 stands for flat.
-_NEEDS = {
+DF, LOCATION, SCALE, LOW, HIGH = range(5)
+_REQUIRED_KEYS = {
     "normal": {"location", "scale"},
     "cauchy": {"location", "scale"},
     "student_t": {"location", "scale", "freedom"},
@@ -20,7 +24,9 @@ _NEEDS = {
 }
 
 
-class Stated(Params):
+class StatedPrior(Params):
+    """A prior as a user gives it."""
+
     family: Literal["normal", "student_t", "cauchy", "uniform"]
     location: Location | None = None
     scale: Positive | None = None
@@ -34,33 +40,36 @@ def flat() -> Floats:
 
 
 def read_priors(given: Mapping[str, Any], names: Collection[str]) -> dict[str, Floats]:
-    if strangers := given.keys() - names:
-        raise Refused(f"priors here are for {brief(list(names))}; got {brief(min(strangers))}")
+    """The row for each prior that a user gave. Each must be on one of these names."""
+    if unknown := given.keys() - names:
+        raise Refused(f"priors here are for {brief(list(names))}; got {brief(min(unknown))}")
     return {name: _read(prior, f"the prior on {name}") for name, prior in given.items()}
 
 
 def _read(given: Any, what: str) -> Floats:
-    prior = parse(given, Stated, what)
-    keys, needs = {key for key in given if given[key] is not None}, _NEEDS[prior.family]
-    if not needs <= keys <= needs | {"family", "low", "high"}:
-        raise Refused(f"{what} is {prior.family}, which takes {', '.join(sorted(needs))}; got {brief(given)}")
-    low, high = -np.inf if prior.low is None else prior.low, np.inf if prior.high is None else prior.high
+    prior = parse(given, StatedPrior, what)
+    keys = {key for key in given if given[key] is not None}
+    required = _REQUIRED_KEYS[prior.family]
+    if not required <= keys <= required | {"family", "low", "high"}:
+        raise Refused(f"{what} is {prior.family}, which takes {', '.join(sorted(required))}; got {brief(given)}")
+    low = -np.inf if prior.low is None else prior.low
+    high = np.inf if prior.high is None else prior.high
     if low >= high:
         raise Refused(f"{what} needs low below high; got {brief(given)}")
-    if prior.family == "uniform":
+    if prior.family == "uniform":  # Its location and scale only tell a sampler where to look.
         return np.array([0, (low + high) / 2, (high - low) / 2, low, high])
-    freedom = {"normal": np.inf, "cauchy": 1.0}.get(prior.family, prior.freedom)
-    return np.array([freedom, prior.location, prior.scale, low, high])
+    df = {"normal": np.inf, "cauchy": 1.0, "student_t": prior.freedom}[prior.family]
+    return np.array([df, prior.location, prior.scale, low, high])
 
 
 @kernel
 def log_prior(prior: Floats, x: float) -> float:
-    """Up to a constant."""
+    """The log density at x, up to a constant."""
     if not prior[LOW] < x < prior[HIGH]:
         return -np.inf
-    if prior[FREEDOM] == 0:
+    if prior[DF] == 0:
         return 0.0
-    distance = ((x - prior[LOCATION]) / prior[SCALE]) ** 2
-    if prior[FREEDOM] == np.inf:
-        return float(-distance / 2)
-    return float(-(prior[FREEDOM] + 1) / 2 * math.log1p(distance / prior[FREEDOM]))
+    squared_distance = ((x - prior[LOCATION]) / prior[SCALE]) ** 2
+    if prior[DF] == np.inf:
+        return float(-squared_distance / 2)
+    return float(-(prior[DF] + 1) / 2 * math.log1p(squared_distance / prior[DF]))

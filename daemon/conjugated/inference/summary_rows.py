@@ -1,96 +1,82 @@
-"""The few estimates of a stream that fit a row, a chart or a metric."""
+"""The few estimates of a stream that fit a row of the dashboard, a chart or a metric."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..distributions.undefined import Estimates, Undefined
-from ..models.lognormal import LognormalMean
+from ..compiled.kernels import Floats
+from ..distributions.undefined import Estimates, Real, Undefined
 from ..streams.specs import SufficientStatistics
 from .arms import Arms
 
 MOST_PARAMETERS = 8
 
 
-def estimate_of(estimates: Estimates, name: str) -> Any:
-    """By a name such as "p" or "mean[1]"; NaN if it is undefined."""
-    whole, *items = [name] if name in estimates else name.replace("]", "").split("[")
-    estimate = estimates[whole]
-    return np.nan if type(estimate) is Undefined else estimate[tuple(map(int, items))] if items else estimate
+def estimate_of(estimates: Estimates, name: str) -> Real:
+    """One number's estimate, by a name such as "p" or "mean[1]". NaN if it is undefined."""
+    parameter = name
+    indices: list[str] = []
+    if name not in estimates:  # A label may have brackets of its own.
+        parameter, *indices = name.replace("]", "").split("[")
+    estimate = estimates[parameter]
+    if type(estimate) is Undefined:
+        return np.nan
+    return estimate[tuple(map(int, indices))] if indices else estimate
 
 
-def leading(stats: SufficientStatistics, posterior: Any, most: int) -> dict[str, Any]:
-    """The distributions of the parameters that people look at first."""
-    model = stats.spec.model
-    scalars = {name: each for name, each in model.scalars(posterior).items() if type(each) is not LognormalMean}
-    if model.labelled:
-        names = [posterior.labels[position] for position in np.argsort(-posterior.alpha, kind="stable")[:most]]
-    else:
-        names = sorted(scalars, key=lambda name: {"median": -1, "intercept": 1}.get(name, 0))[:most]
-    return {name: scalars[name] for name in names}
-
-
-def estimates(
-    stats: SufficientStatistics, marginals: dict[str, Any], posterior: Any, level: float
-) -> dict[str, dict[str, Any]]:
-    """For each of these parameters. Where the sample is of many streams, each estimate is an array."""
+def summarise(
+    stats: SufficientStatistics, posterior: Any, names: Sequence[str], level: float
+) -> dict[str, dict[str, Real]]:
+    """The MLE, MAP, mean and interval of each named scalar that the posterior has. For many streams they are arrays."""
     model = stats.spec.model
     points = {"mle": model.mle(stats.data), "map": model.map(posterior), "mean": model.mean(posterior)}
-    unknown = model.improper(posterior) | (model.labelled and len(posterior.labels) == 1)
-    ends = {"low": (1 - level) / 2, "high": (1 + level) / 2}
-    return {
-        name: {point: estimate_of(each, name) for point, each in points.items()}
-        | {end: np.where(unknown, np.nan, marginal.quantile(p)) for end, p in ends.items()}
-        for name, marginal in marginals.items()
-    }
+    has_no_interval = model.improper(posterior) | bool(model.why_degenerate(posterior))
+    scalars = model.scalars(posterior)
+    summaries = {}
+    for name in names:
+        if name in scalars:
+            summary = {key: estimate_of(estimates, name) for key, estimates in points.items()}
+            summary["low"] = np.where(has_no_interval, np.nan, scalars[name].quantile((1 - level) / 2))
+            summary["high"] = np.where(has_no_interval, np.nan, scalars[name].quantile((1 + level) / 2))
+            summaries[name] = summary
+    return summaries
 
 
-def listed(estimate: Any, size: int) -> list[float | None]:
+def listed(estimate: Real, size: int) -> list[float | None]:
+    """An estimate of `size` streams as a list, with None for what is not finite."""
     return [x if math.isfinite(x) else None for x in np.broadcast_to(estimate, size).tolist()]
 
 
 def summary_rows(arms: Arms, level: float, most: int) -> list[dict[str, Any]]:
-    """A row for each stream, in their order."""
+    """A row for each stream in their order, with up to `most` of its leading parameters."""
     rows: list[dict[str, Any]] = [{"stream": name} for name in arms.names()]
-    for positions, stats in _samples(arms):
-        posterior, size = stats.posterior, len(positions)
-        each = estimates(stats, leading(stats, posterior, most), posterior, level)
-        columns = {name: {key: listed(estimate, size) for key, estimate in own.items()} for name, own in each.items()}
-        for item, (position, count, weight) in enumerate(
-            zip(positions, listed(stats.count, size), listed(stats.weight, size), strict=True)
-        ):
-            parameters = [
-                {"name": name} | {key: column[item] for key, column in own.items()} for name, own in columns.items()
-            ]
-            rows[position] |= {
-                "model": stats.spec.model.name,
-                "count": count,
-                "weight": weight,
-                "parameters": parameters,
-            }
+    for positions, stats, _ in arms.groups():
+        model = stats.spec.model
+        posterior = stats.posterior
+        counts = listed(stats.count, positions.size)
+        weights = listed(stats.weight, positions.size)
+        own_rows = [rows[position] for position in positions.tolist()]
+        for row, count, weight in zip(own_rows, counts, weights, strict=True):
+            row.update(model=model.name, count=count, weight=weight, parameters=[])
+        for name, summary in summarise(stats, posterior, model.leading(posterior)[:most], level).items():
+            columns = {key: listed(estimate, positions.size) for key, estimate in summary.items()}
+            for item, row in enumerate(own_rows):
+                row["parameters"].append({"name": name} | {key: column[item] for key, column in columns.items()})
     return rows
 
 
-def sort_keys(arms: Arms, by: str) -> Any:
-    """For each stream its count, its model's rank or its leading MLE."""
-    keys, models = (
-        np.full(arms.size, np.nan),
-        sorted(stream_batch.spec.model.name for stream_batch, _ in arms.stream_batches),
-    )
-    for positions, stats in _samples(arms):
+def sort_keys(arms: Arms, by: str) -> Floats:
+    """For each stream its count, its model's rank by name, or its leading parameter's MLE. NaN if it has none."""
+    keys = np.full(arms.size, np.nan)
+    model_names = sorted({batch.spec.model.name for batch in arms.batches})
+    for positions, stats, _ in arms.groups():
         model = stats.spec.model
-        if by != "estimate":
-            keys[positions] = stats.count if by == "count" else models.index(model.name)
-        for name in leading(stats, stats.posterior, 1) if by == "estimate" else ():
-            keys[positions] = estimate_of(model.mle(stats.data), name)
+        if by == "count":
+            keys[positions] = stats.count
+        elif by == "model":
+            keys[positions] = model_names.index(model.name)
+        elif leading := model.leading(stats.posterior):
+            keys[positions] = estimate_of(model.mle(stats.data), leading[0])
     return keys
-
-
-def _samples(arms: Arms) -> Iterator[tuple[Any, SufficientStatistics]]:
-    for stream_batch, positions in arms.stream_batches:
-        if stream_batch.spec.model.vectorised:
-            yield positions, SufficientStatistics(stream_batch.spec, stream_batch.accumulators_at(arms.at, arms.now))
-        else:
-            yield from zip(positions[:, None], stream_batch.per_stream(arms.at, arms.now), strict=True)

@@ -1,20 +1,29 @@
-"""Bayesian linear regression. The MLE is least squares, and the MAP under a normal prior is ridge.
+"""Bayesian linear regression (Gelman et al., Bayesian Data Analysis, chapter 14).
 
-With an intercept, the algebra is done about the data's means, where features far from zero cost no digits.
+    observation ~ Normal(features · coefficients, variance)
+    coefficients ~ Normal(mean, variance × inverse of kappa)
+    variance ~ InverseGamma(alpha, beta)
+
+The MLE is least squares, and the MAP under a normal prior is ridge regression. The default prior is 1 / variance,
+which gives the classical intervals. With an intercept, the algebra is done about the data's means, where features
+far from zero cost no digits.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import gammaln
 
 from conjugated_client.protocol.errors import Refused, brief
 from conjugated_client.protocol.messages import Settings
 
 from ..compiled.kernels import Floats, Rows
-from ..distributions.scalar import LOG_2PI, InverseGamma, Marginal, StudentT
+from ..compiled.triangular import singular, triangular
+from ..distributions import likelihoods
+from ..distributions.base import LOG_2PI, Marginal
+from ..distributions.parameters import Finite, Location, Matrix, NonNegative, Params, Vector, matrix_root, parse, vector
+from ..distributions.scalar import InverseGamma, StudentT
 from ..distributions.undefined import (
     IMPROPER,
     IMPROPER_PRIOR,
@@ -26,9 +35,9 @@ from ..distributions.undefined import (
     unless,
 )
 from ..observations.columns import Encoded, Observations
-from ..statistics.scatter import RunningScatter, Scatter, singular, triangular
-from .base import Finite, Given, Location, Model, NonNegative, Params, parse
-from .vectors import Design, Matrix, Vector, matrix_root, vector
+from ..observations.features import Design
+from ..statistics.scatter import RunningScatter, Scatter
+from .base import Given, Model
 
 COLLINEAR = "the features are collinear, or there are too few observations to tell them apart"
 
@@ -41,18 +50,15 @@ class Prior(Params):
 
 
 class Fit(NamedTuple):
-    """variance ~ InverseGamma(alpha, beta), and coefficients ~ Normal(mean, variance × inverse of kappa).
+    """A prior or a posterior, in the coordinates of the centred data."""
 
-    The coefficients are `uncentre @ centred`, plus `level` for the intercept; root'root is the centred kappa.
-    """
-
-    root: Rows
-    centred: Floats
-    uncentre: Rows
-    level: Real
+    root: Rows  # Of kappa in those coordinates.
+    centred: Floats  # The coefficients' mean in those coordinates.
+    uncentre: Rows  # From those coordinates to the user's.
+    level: Real  # The targets' mean, which centring took from the intercept.
     alpha: Real
     beta: Real
-    identified: bool
+    identified: bool  # Whether kappa is positive definite.
 
     @property
     def mean(self) -> Floats:
@@ -62,15 +68,21 @@ class Fit(NamedTuple):
 
     @property
     def kappa_root(self) -> Rows:
-        return self.root @ (2 * np.eye(len(self.root)) - self.uncentre)  # That is uncentre's inverse.
+        centre = 2 * np.eye(len(self.root)) - self.uncentre  # This is the inverse of a shear.
+        return self.root @ centre
 
     @property
     def spread(self) -> Rows:
         """S, with SS' the inverse of kappa."""
-        return self.uncentre @ np.linalg.inv(self.root) if self.identified else np.full_like(self.root, np.nan)
+        if not self.identified:
+            return np.full_like(self.root, np.nan)
+        return self.uncentre @ np.linalg.inv(self.root)
+
+    def of_variance(self) -> InverseGamma:
+        return InverseGamma(self.alpha, self.beta)
 
     def log_normaliser(self) -> Real:
-        return gammaln(self.alpha) - self.alpha * np.log(self.beta) - np.log(np.diag(self.root)).sum()
+        return self.of_variance().log_normaliser() - np.log(np.diag(self.root)).sum()
 
 
 class Linear(Model[Scatter, Fit]):
@@ -79,113 +91,147 @@ class Linear(Model[Scatter, Fit]):
     takes = "a number"
     options = ("features", "intercept", "min", "max")
     extras = ("features",)
-    vectorised = False
-    statistic: RunningScatter
+    univariate = False
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.design = Design(settings)
-        self.statistic = RunningScatter("regression", len(self.design.features) + 1)
+        self.statistic = RunningScatter("regression", len(self.design.features) + 1)  # The target comes last.
         size = len(self.design.names)
-        # The default is p(coefficients, variance) = 1 / variance, which gives the classical intervals.
         prior = self.parse_prior(Prior, {"mean": 0, "kappa": 0, "alpha": -size / 2, "beta": 0})
         root, definite = matrix_root(prior.kappa, size, "the prior's kappa")
         mean = vector(prior.mean, size, "the prior's mean")
         self.prior = Fit(root, mean, np.eye(size), 0.0, np.float64(prior.alpha), np.float64(prior.beta), definite)
 
     def encode(self, observations: Observations) -> Encoded:
-        return Encoded(self.design.encode(observations, super().encode(observations).values))
-
-    def read(self, accumulators: Floats, labels: Sequence[str]) -> Scatter:
-        return self.statistic.read(accumulators)
-
-    def least_squares(self, data: Scatter) -> Fit:
-        """Its beta is half the residual sum of squares."""
-        return self._fit(data, self.prior._replace(root=0 * self.prior.root, beta=0.0, identified=False))
+        targets = super().encode(observations).values
+        return Encoded(self.design.encode(observations, targets))
 
     def _fit(self, data: Scatter, prior: Fit) -> Fit:
-        """Least squares on the data's rows and the prior's, with the targets as the last column."""
-        size, root_weight, rounding = len(prior.root), np.sqrt(data.weight), data.rounding()
-        uncentre, level = np.eye(size), 0.0
-        if self.design.intercept:
-            uncentre[0, 1:], level = -data.mean[:-1], data.mean[-1]
-            rows = np.zeros((size + 1, size + 1))
-            rows[0, 0], rows[1:, 1:] = root_weight, data.factor
+        """Least squares on the data's rows, with the prior as more rows (section 14.8).
+
+        The targets are the last column, so the last item of the triangular factor is the residuals' norm.
+        """
+        size = len(prior.root)
+        root_weight = np.sqrt(data.weight)
+        rounding = data.rounding()
+        uncentre = np.eye(size)
+        level = 0.0
+        if self.design.intercept:  # Centred features are orthogonal to the intercept's column of ones.
+            uncentre[0, 1:] = -data.mean[:-1]
+            level = data.mean[-1]
+            data_rows = np.zeros((size + 1, size + 1))
+            data_rows[0, 0] = root_weight
+            data_rows[1:, 1:] = data.factor
             rounding = np.append(1e-15 * root_weight, rounding)
         else:
-            rows = np.vstack([data.factor, root_weight * data.mean])
-        beliefs = np.column_stack([prior.root @ uncentre, prior.root @ prior.centred - prior.root[:, 0] * level])
-        factor = triangular(rows, beliefs)
-        rounding = rounding + 1e-15 * np.linalg.norm(beliefs, axis=0)
-        identified = prior.identified or not singular(factor[:-1, :-1], rounding[:-1])
-        centred: Any = np.linalg.solve(factor[:-1, :-1], factor[:-1, -1]) if identified else np.full(size, np.nan)
-        exact = identified and factor[-1, -1] <= rounding[-1] + np.abs(centred) @ rounding[:-1]
-        beta = prior.beta + (0.0 if exact else factor[-1, -1] ** 2 / 2)
-        return Fit(
-            factor[:-1, :-1], centred, uncentre, level, prior.alpha + data.weight / 2, np.float64(beta), identified
-        )
+            data_rows = np.vstack([data.factor, root_weight * data.mean])
+        prior_targets = prior.root @ prior.centred - prior.root[:, 0] * level
+        prior_rows = np.column_stack([prior.root @ uncentre, prior_targets])
+        rounding = rounding + 1e-15 * np.linalg.norm(prior_rows, axis=0)
 
-    def _estimates(self, coefficients: Any, variance: Any) -> Estimates:
+        factor = triangular(data_rows, prior_rows)
+        root = factor[:-1, :-1]
+        residual = factor[-1, -1]
+        identified = prior.identified or not singular(root, rounding[:-1])
+        centred: Any = np.full(size, np.nan)
+        if identified:
+            centred = np.linalg.solve(root, factor[:-1, -1])
+            if residual <= rounding[-1] + np.abs(centred) @ rounding[:-1]:  # The fit is exact.
+                residual = 0.0
+        alpha = prior.alpha + data.weight / 2
+        beta = np.float64(prior.beta + residual**2 / 2)
+        return Fit(root, centred, uncentre, level, alpha, beta, identified)
+
+    def _least_squares(self, data: Scatter) -> Fit:
+        """The fit under a flat prior. Its beta is half the residual sum of squares."""
+        flat = self.prior._replace(root=0 * self.prior.root, beta=0.0, identified=False)
+        return self._fit(data, flat)
+
+    def _named(self, coefficients: Any, variance: Any) -> Estimates:
         return {**self.design.named(coefficients), "variance": variance}
 
     def mle(self, data: Scatter) -> Estimates:
-        fit = self.least_squares(data)
-        estimates = all_unless(not fit.identified, COLLINEAR, self._estimates(fit.mean, 2 * fit.beta / data.weight))
+        fit = self._least_squares(data)
+        estimates = self._named(fit.mean, 2 * fit.beta / data.weight)
+        estimates = all_unless(not fit.identified, COLLINEAR, estimates)
         return all_unless(data.weight == 0, NO_DATA, estimates)
 
     def standard_error(self, data: Scatter) -> Estimates:
-        fit = self.least_squares(data)
+        fit = self._least_squares(data)
         variance = 2 * fit.beta / data.weight
-        errors = self._estimates(
-            np.linalg.norm(fit.spread, axis=1) * np.sqrt(variance), variance * np.sqrt(2 / data.weight)
-        )
-        errors = all_unless(not fit.identified, COLLINEAR, all_unless(variance == 0, ON_BOUNDARY, errors))
+        of_coefficients = np.linalg.norm(fit.spread, axis=1) * np.sqrt(variance)
+        errors = self._named(of_coefficients, variance * np.sqrt(2 / data.weight))
+        errors = all_unless(variance == 0, ON_BOUNDARY, errors)
+        errors = all_unless(not fit.identified, COLLINEAR, errors)
         return all_unless(data.weight == 0, NO_DATA, errors)
 
     def log_likelihood(self, data: Scatter, params: dict[str, Any]) -> Real:
-        point, names = parse(params, dict[str, Location], "params"), [*self.design.names, "variance"]
+        point = parse(params, dict[str, Location], "params")
+        names = [*self.design.names, "variance"]
         if point.keys() != set(names) or point["variance"] <= 0:
             raise Refused(f"params must give {brief(names)}, with a positive variance; got {brief(params)}")
+        # A row of features and target, times this, is its residual before the intercept.
         contrast = np.array([*(-point[name] for name in self.design.features), 1.0])
-        gap = (data.mean @ contrast - point.get("intercept", 0.0)) + data.mean_low @ contrast
-        squares = ((data.factor @ contrast) ** 2).sum() + data.weight * gap**2
+        mean_residual = (data.mean @ contrast - point.get("intercept", 0.0)) + data.mean_low @ contrast
+        squares = ((data.factor @ contrast) ** 2).sum() + data.weight * mean_residual**2
         return -(data.weight * (LOG_2PI + np.log(point["variance"])) + squares / point["variance"]) / 2
 
     def posterior(self, data: Scatter) -> Fit:
         return self._fit(data, self.prior) if data.weight else self.prior
 
+    def _is_collinear(self, posterior: Fit) -> bool:
+        return posterior is not self.prior and not posterior.identified
+
     def params(self, posterior: Fit) -> Estimates:
-        root, unknown = posterior.kappa_root, posterior is not self.prior and not posterior.identified
-        estimates = all_unless(unknown, COLLINEAR, {"mean": posterior.mean, "beta": posterior.beta})
-        return {"mean": estimates["mean"], "kappa": root.T @ root, "alpha": posterior.alpha, "beta": estimates["beta"]}
+        root = posterior.kappa_root
+        is_collinear = self._is_collinear(posterior)
+        return {
+            "mean": unless(is_collinear, COLLINEAR, posterior.mean),
+            "kappa": root.T @ root,
+            "alpha": posterior.alpha,
+            "beta": unless(is_collinear, COLLINEAR, posterior.beta),
+        }
 
     def improper(self, posterior: Fit) -> Any:
         return not (posterior.identified and posterior.alpha > 0 and posterior.beta > 0)
 
     def why_improper(self, posterior: Fit) -> str:
-        return (
-            IMPROPER if posterior.identified or posterior is self.prior else f"the posterior is improper: {COLLINEAR}"
-        )
+        return f"the posterior is improper: {COLLINEAR}" if self._is_collinear(posterior) else IMPROPER
 
     def mode(self, posterior: Fit) -> Estimates:
-        return self._estimates(posterior.mean, posterior.beta / (posterior.alpha + len(posterior.root) / 2 + 1))
+        return self._named(posterior.mean, posterior.beta / (posterior.alpha + len(posterior.root) / 2 + 1))
 
     def marginals(self, posterior: Fit) -> Mapping[str, Marginal]:
+        df = 2 * posterior.alpha
         scales = np.linalg.norm(posterior.spread, axis=1) * np.sqrt(posterior.beta / posterior.alpha)
-        each = [StudentT(2 * posterior.alpha, *pair) for pair in zip(posterior.mean, scales, strict=True)]
-        return self._estimates(each, InverseGamma(posterior.alpha, posterior.beta))
+        coefficients = [StudentT(df, mean, scale) for mean, scale in zip(posterior.mean, scales, strict=True)]
+        return self._named(coefficients, posterior.of_variance())
+
+    def leading(self, posterior: Fit) -> list[str]:
+        return self.design.intercept_last("variance")
 
     def draw(self, posterior: Fit, random: Generator, size: int) -> Estimates:
-        variance = InverseGamma(posterior.alpha, posterior.beta).draw(random, size)
+        variance = posterior.of_variance().draw(random, size)
         noise = posterior.spread @ random.standard_normal((len(posterior.root), size))
-        return self._estimates(posterior.mean[:, None] + noise * np.sqrt(variance), variance)
+        return self._named(posterior.mean[:, None] + noise * np.sqrt(variance), variance)
 
     def log_evidence(self, data: Scatter) -> Real:
-        gain = self.posterior(data).log_normaliser() - self.prior.log_normaliser()
-        return unless(self.improper(self.prior), IMPROPER_PRIOR, gain - data.weight * LOG_2PI / 2)
+        """The ratio of the posterior's normalising constant to the prior's, times the likelihood's constant."""
+        log_ratio = self.posterior(data).log_normaliser() - self.prior.log_normaliser()
+        return unless(self.improper(self.prior), IMPROPER_PRIOR, log_ratio - data.weight * LOG_2PI / 2)
 
     def predictive(self, posterior: Fit, given: Given) -> StudentT:
-        centred = self.design.columns(given.features) @ posterior.uncentre
-        leverage = (np.linalg.solve(posterior.root.T, centred) ** 2).sum()
+        """The noise's variance, and the coefficients' in proportion to the features' leverage."""
+        features = self.design.columns(given.features) @ posterior.uncentre
+        leverage = (np.linalg.solve(posterior.root.T, features) ** 2).sum()
+        location = posterior.level + features @ posterior.centred
         scale = np.sqrt(posterior.beta / posterior.alpha * (1 + leverage))
-        return StudentT(2 * posterior.alpha, posterior.level + centred @ posterior.centred, scale)
+        return StudentT(2 * posterior.alpha, location, scale)
+
+    def likelihood(self, data: Scatter) -> likelihoods.Likelihood:
+        fit = self._least_squares(data)
+        if not fit.identified:
+            raise Refused(f"mcmc cannot run: {COLLINEAR}")
+        names = [*self.design.names, "variance"]
+        return likelihoods.gaussian_and_variance(names, fit.mean, fit.kappa_root, data.weight, 2 * fit.beta)

@@ -94,7 +94,7 @@ class Changes:
         part = part.take(np.flatnonzero(rule_of.take(part.codes) >= 0))
         for table, chosen in groups(streams.table_of_spec[streams.spec_of[numbers.take(part.codes)]]):
             model = streams.tables[table].spec.model
-            if not model.vectorised:
+            if not model.univariate:
                 continue
             alike, encoded = screen(model, part.take(chosen))
             levels = encoded.values / encoded.sizes if encoded.sizes.size else encoded.values

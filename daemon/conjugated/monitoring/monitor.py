@@ -15,7 +15,7 @@ from ..storage.state import State
 from ..streams.ingest import LIVE_SECONDS, ingest
 from ..streams.rules import Policy
 from ..streams.texts import Texts
-from .alerts import MOST_FIRING, Verdict, Watch
+from .alerts import MOST_FIRING, Transition, Watch
 from .changes import Changes
 from .history import History
 from .rules import AlertRule, ChangeRule
@@ -31,7 +31,7 @@ class Monitor:
         self.history, self.changes = History(history_bytes), Changes(changes) if changes else None
         self.alerts = state.alerts
         # In a cluster, what is found here is only proposed, for a log that all daemons follow.
-        self.proposals: list[Verdict] | None = None
+        self.proposals: list[Transition] | None = None
         self.proposed_restarts: list[str] = []
         self._state, self._watch = state, Watch(alerts, state.streams, now)
         self._alerts_due = self._history_due = now
@@ -54,13 +54,13 @@ class Monitor:
                 self._judging = True
                 run_slowly(lambda: self._safely(judge), lambda verdicts: self._announce(verdicts, now))
 
-    def _safely(self, judge: Callable[[], list[Verdict]]) -> list[Verdict]:
+    def _safely(self, judge: Callable[[], list[Transition]]) -> list[Transition]:
         try:
             return judge()
         except Exception as error:
-            return [Verdict("", "", "unsuited", None, repr(error))]
+            return [Transition("", "", "unsuited", None, repr(error))]
 
-    def _announce(self, verdicts: list[Verdict], now: float) -> None:
+    def _announce(self, verdicts: list[Transition], now: float) -> None:
         self._judging = False
         for name, stream, state, value, message in verdicts:
             if state == "firing" and len(self._state.alerts.firing) >= MOST_FIRING:
@@ -68,9 +68,9 @@ class Monitor:
             if state == "unsuited":
                 self._faults.add(1, now, alert=name, stream=stream, cause=message)
             else:
-                self._happen(Verdict(name, stream, state, value, message), now)
+                self._happen(Transition(name, stream, state, value, message), now)
 
-    def _happen(self, verdict: Verdict, now: float) -> None:
+    def _happen(self, verdict: Transition, now: float) -> None:
         if self.proposals is not None:
             self.proposals.append(verdict)
             return
@@ -87,7 +87,7 @@ class Monitor:
                 message = (
                     f"{change.rule.detector} noticed a change" + "; the stream starts afresh" * change.rule.restart
                 )
-                self._happen(Verdict(change.rule.name, change.stream, "changed", change.value, message), now)
+                self._happen(Transition(change.rule.name, change.stream, "changed", change.value, message), now)
         for name, change in {change.stream: change for change in found if change.rule.restart}.items():
             if self.proposals is not None:
                 self.proposed_restarts.append(name)

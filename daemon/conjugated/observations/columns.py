@@ -1,4 +1,8 @@
-"""A batch's values as columns, and the verdict on each."""
+"""A batch's observations as columns, and the reason for each one that is refused.
+
+A check looks at a whole column and marks the observations that fail it, so one bad value never costs the others.
+Refused observations stay in the columns, with any value, until `accepted` is used to leave them out.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -29,7 +33,8 @@ class Rejections:
     def count_late(self) -> int:
         if self.late is None:
             return 0
-        return int(np.count_nonzero(self.late if self.codes is None else self.late & (self.codes == 0)))
+        late_and_accepted = self.late if self.codes is None else self.late & (self.codes == 0)
+        return int(np.count_nonzero(late_and_accepted))
 
     def refuse(self, positions: NDArray[np.intp], reason: str) -> None:
         if self.codes is None:
@@ -38,6 +43,7 @@ class Rejections:
         self.codes[positions[self.codes[positions] == 0]] = code
 
     def grouped(self) -> list[tuple[str, list[int]]]:
+        """Each reason, with the positions that were refused for it."""
         if self.codes is None:
             return []
         refused = np.flatnonzero(self.codes)
@@ -49,6 +55,8 @@ class Rejections:
 
 @dataclass(slots=True)
 class Observations:
+    """A batch, or a part of one. All the parts share the batch's `rejections`."""
+
     rejections: Rejections
     codes: Codes  # Which of the batch's names each observation is for.
     values: NDArray[Any]  # Two-dimensional for vectors.
@@ -67,11 +75,13 @@ class Observations:
         return len(self.codes)
 
     def take(self, chosen: NDArray[np.intp]) -> "Observations":
+        """The part at these positions."""
         columns = ("codes", "values", "value_types", "times", "weights", "trials", "exposure", "features")
         taken: dict[str, Any] = {
             name: column[chosen] for name in columns if isinstance(column := getattr(self, name), np.ndarray)
         }
-        return replace(self, positions=chosen if self.positions is None else self.positions[chosen], **taken)
+        positions = chosen if self.positions is None else self.positions[chosen]
+        return replace(self, positions=positions, **taken)
 
     def in_parts(self, size: int) -> Iterator["Observations"]:
         """Parts of at most this size, with a pause between them."""
@@ -83,25 +93,30 @@ class Observations:
             pause()
 
     def _in_batch(self, which: Mask | bool) -> NDArray[np.intp]:
+        """The positions in the whole batch of some of these observations."""
         chosen = np.flatnonzero(np.broadcast_to(which, len(self)))
         return chosen if self.positions is None else self.positions[chosen]
 
     def note_late(self, which: Mask) -> None:
+        """Marks the observations that came too late for their windows."""
         if which.any():
             if self.rejections.late is None:
                 self.rejections.late = np.zeros(self.rejections.size, bool)
             self.rejections.late[self._in_batch(which)] = True
 
     def refuse(self, which: Mask | bool, reason: str) -> None:
-        """`reason` continues the sentence "stream 'x' ..."."""
+        """Refuses some observations, or with True all. `reason` continues the sentence "stream 'x' ..."."""
         if which is not False and np.any(which):
             self.rejections.refuse(self._in_batch(which), reason)
 
     def refuse_outside(self, column: Floats, low: float, high: float, reason: str, whole: bool = False) -> None:
-        """NaN is outside every range. A vector is refused for any one of its items."""
-        if _count_outside(column.reshape(-1), low, high, whole):
-            bad = ~((column >= low) & (column <= high)) | (whole & (column != np.floor(column)))
-            self.refuse(bad.any(axis=1) if bad.ndim == 2 else bad, reason)
+        """Refuses numbers outside a range, as NaN always is. A vector is refused for any one of its items."""
+        if not _count_outside(column.reshape(-1), low, high, whole):  # The usual case, in one pass and with no masks.
+            return
+        is_bad = ~((column >= low) & (column <= high))
+        if whole:
+            is_bad |= column != np.floor(column)
+        self.refuse(is_bad.any(axis=1) if is_bad.ndim == 2 else is_bad, reason)
 
     def accepted(self) -> NDArray[np.intp] | None:
         """Which of these are not refused, or None for all."""
@@ -119,8 +134,8 @@ class Observations:
         if not booleans:
             self.refuse(self.value_types == BOOLEAN, reason)
         numbers = np.asarray(self.values, np.float64)
-        if self.objects:
-            positions = np.flatnonzero(np.broadcast_to(self.value_types == OBJECT, len(self)))
+        if self.objects:  # Of these, only an integer too large for the values' column is a number.
+            positions = self._object_positions()
             used, codes = compress(self.values[positions].astype(np.uint32), len(self.objects))
             numbers = numbers.copy()
             numbers[positions] = np.array([_as_number(self.objects[i]) for i in paced(used.tolist())]).take(codes)
@@ -136,12 +151,16 @@ class Observations:
             return np.zeros((len(self), length))
         rows = np.zeros((len(self), length))
         fits = np.zeros(len(self), bool)
-        for i in paced(np.flatnonzero(np.broadcast_to(self.value_types == OBJECT, len(self))).tolist(), every=256):
+        for i in paced(self._object_positions().tolist(), every=256):
             item = self.objects[int(self.values[i])]
             if is_vector(item) and len(item) == length:
-                rows[i], fits[i] = item, True
+                rows[i] = item
+                fits[i] = True
         self.refuse(~fits, reason)
         return rows
+
+    def _object_positions(self) -> NDArray[np.intp]:
+        return np.flatnonzero(np.broadcast_to(self.value_types == OBJECT, len(self)))
 
 
 def _as_number(item: Any) -> float:
@@ -157,15 +176,16 @@ def _count_outside(column: Floats, low: float, high: float, whole: bool) -> int:
     outside = 0
     for i in range(column.size):
         value = column[i]
+        # Without branches, the loop compiles to vector instructions.
         outside += not ((value >= low) & (value <= high) & ((not whole) | (value == np.floor(value))))
     return outside
 
 
 class Encoded(NamedTuple):
-    """Observations in the form that a statistic folds."""
+    """Observations in the form that a statistic takes."""
 
     values: NDArray[Any]  # For a model with labels, indices into `labels`.
-    sizes: Floats = ABSENT
+    sizes: Floats = ABSENT  # Trials, exposures or repeats.
     labels: list[str] | None = None
     sources: NDArray[np.intp] | None = None  # The observation behind each row, where one gives several.
 

@@ -1,4 +1,7 @@
-"""Turning what producers send as labels (text, integers, maps of counts) into codes for text."""
+"""Turning what producers send as labels (text, integers, maps of counts) into codes for text.
+
+A batch usually repeats a few labels many times, so Python checks only each distinct item, and NumPy does the rest.
+"""
 
 from itertools import chain
 from typing import Any
@@ -17,7 +20,8 @@ from .columns import BOOLEAN, FLOAT, INTEGER, OBJECT, Encoded, Observations
 
 def encode_labels(observations: Observations, allowed: set[str] | None, wrong_value: str) -> Encoded:
     """Refuses what is no label, or not among `allowed`. A map of counts becomes a row for each label."""
-    value_types, values = observations.value_types, observations.values
+    value_types = observations.value_types
+    values = observations.values
     observations.refuse(values.ndim == 2 or (value_types == FLOAT) | (value_types == BOOLEAN), wrong_value)
     if values.ndim == 2 or (np.isscalar(value_types) and value_types in (FLOAT, BOOLEAN)):
         return Encoded(np.zeros(len(observations), np.uint32), labels=[""])
@@ -26,22 +30,31 @@ def encode_labels(observations: Observations, allowed: set[str] | None, wrong_va
     outside = f"takes only its categories, {brief(sorted(allowed or ()))}"
     faults: dict[str, list[int]] = {}
     for position, item in paced(enumerate(items)):
-        counts = item if type(item) is dict else {item: 1} if type(item) in (str, int) else None
-        each: Any = paced if counts and len(counts) > 1000 else iter
-        if not counts or not all(type(key) in (str, int) and _is_count(n) for key, n in each(counts.items())):
-            faults.setdefault(wrong_value, []).append(position)
-        elif not all(type(key) is int or is_name(key) for key in each(counts)):
-            faults.setdefault(f"takes labels of {NAME_RULE}", []).append(position)
-        elif allowed is not None and not all(str(key) in allowed for key in counts):
-            faults.setdefault(outside, []).append(position)
+        if reason := _fault(item, allowed, wrong_value, outside):
+            faults.setdefault(reason, []).append(position)
     for reason, positions in faults.items():
         observations.refuse(np.isin(codes, positions), reason)
         for position in positions:
-            items[position] = ""
+            items[position] = ""  # Any label will do for a refused observation.
 
     if not any(type(item) is dict for item in items):
         return Encoded(codes, ABSENT, list(map(str, paced(items))))
     return _expanded([item if type(item) is dict else {item: 1} for item in paced(items)], codes)
+
+
+def _fault(item: Any, allowed: set[str] | None, wrong_value: str, outside: str) -> str | None:
+    """Why a label or a map of counts is refused, if it is."""
+    counts = {item: 1} if type(item) in (str, int) else item
+    if type(counts) is not dict or not counts:
+        return wrong_value
+    each: Any = paced if len(counts) > 1000 else iter  # Pacing a small map would cost more than checking it.
+    if not all(type(key) in (str, int) and _is_count(count) for key, count in each(counts.items())):
+        return wrong_value
+    if not all(type(key) is int or is_name(key) for key in each(counts)):
+        return f"takes labels of {NAME_RULE}"
+    if allowed is not None and not all(str(key) in allowed for key in counts):
+        return outside
+    return None
 
 
 def _expanded(maps: list[dict[Any, Any]], codes: Codes) -> Encoded:
@@ -63,19 +76,23 @@ def _is_count(number: Any) -> bool:
 
 
 def _distinct_items(observations: Observations) -> tuple[list[Any], Codes]:
-    value_types, values, objects = observations.value_types, observations.values, observations.objects
+    """The distinct integers and objects among the values, and each observation's position among them."""
+    value_types = observations.value_types
+    values = observations.values
+    objects = observations.objects
     if np.isscalar(value_types):
         integers, codes = _distinct_integers(values)
-        return [objects[index] for index in integers] if value_types == OBJECT else integers, codes
-    # Even keys are integers and odd keys objects; floats and booleans, already refused, ride along as 0.
-    keys = np.where((value_types == INTEGER) | (value_types == OBJECT), values, 0).astype(np.int64) * 2 + (
-        value_types == OBJECT
-    )
+        items = [objects[index] for index in integers] if value_types == OBJECT else integers
+        return items, codes
+    # Even keys are integers and odd keys are objects. Floats and booleans, already refused, count as 0.
+    is_object = value_types == OBJECT
+    keys = 2 * np.where((value_types == INTEGER) | is_object, values, 0).astype(np.int64) + is_object
     distinct, codes = _distinct_integers(keys)
     return [objects[key // 2] if key % 2 else key // 2 for key in paced(distinct)], codes
 
 
 def _distinct_integers(values: NDArray[Any]) -> tuple[list[int], Codes]:
+    """As `numpy.unique` with its inverse, but without sorting where the integers lie close together."""
     low, high = int(values.min()), int(values.max())
     if high - low > 4 * values.size + 1024:
         distinct, inverse = np.unique(values, return_inverse=True)

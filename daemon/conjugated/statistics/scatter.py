@@ -1,5 +1,7 @@
-"""Weight, mean and scatter of a stream of vectors. The scatter is kept as a triangular factor R, with R'R the
-sum of products of deviations: forming that sum would square the condition number. Rows enter by Givens rotations.
+"""The weight, mean and scatter of a stream of vectors.
+
+The scatter, which is the sum of products of deviations, is kept as a triangular factor R with R'R that sum. Forming
+the sum itself would square the condition number. In all else this is `moments` with vectors for numbers.
 """
 
 from typing import NamedTuple
@@ -8,11 +10,23 @@ import numpy as np
 
 from conjugated_client.protocol.errors import Refused
 
-from ..compiled.kernels import Accumulators, Codes, Floats, FloatsOut, Mask, Rows, inlined, kernel, two_sum
+from ..compiled.kernels import (
+    Accumulators,
+    Codes,
+    Floats,
+    FloatsOut,
+    Mask,
+    Rows,
+    inlined,
+    kernel,
+    python_two_sum,
+    two_sum,
+)
+from ..compiled.triangular import rotate_in, triangular
 from ..distributions.undefined import Real
-from .base import COUNT, IMPOSSIBLE, SMALLEST_REMAINDER, WEIGHT, Field, Imprecise, Statistic, remaining_weight
+from .base import COUNT, IMPOSSIBLE, SMALLEST_REMAINDER, WEIGHT, Field, Imprecise, MergeableStatistic, remaining_weight
 
-MEAN = 2  # Then mean_low and retracted, each of the dimension's length, and factor and factor_low row by row.
+MEAN = 2  # Then come mean_low and retracted, each as long as the mean, and then the packed factor.
 _EPSILON = float(np.finfo(float).eps)
 
 
@@ -20,37 +34,27 @@ class Scatter(NamedTuple):
     size: Real  # The count.
     weight: Real
     mean: Floats
-    mean_low: Floats
+    mean_low: Floats  # What rounding took from the mean.
     factor: Rows
 
     def gap(self, point: Floats) -> Floats:
+        """The mean less a point, with all its digits even when the two are close."""
         return (self.mean - point) + self.mean_low
+
+    def covariance(self) -> Rows:
+        return np.asarray(self.factor.T @ self.factor / self.weight)
 
     def rounding(self) -> Floats:
         """For each column of the factor, how much of it the rounding of values and rotations could explain."""
-        spread = np.linalg.norm(self.factor, axis=0)
-        return np.asarray(8 * _EPSILON * (np.abs(self.mean) * np.sqrt(self.weight) + spread * np.sqrt(self.size + 1)))
+        of_values = np.abs(self.mean) * np.sqrt(self.weight)
+        of_rotations = np.linalg.norm(self.factor, axis=0) * np.sqrt(self.size + 1)
+        return np.asarray(8 * _EPSILON * (of_values + of_rotations))
 
 
-def singular(factor: Rows, rounding: Floats) -> bool:
-    """Whether some combination of the columns vanishes, as far as rounding lets one tell."""
-    scaled = factor / rounding
-    return not (np.isfinite(scaled).all() and np.linalg.svd(scaled, compute_uv=False).min(initial=np.inf) > 1)
-
-
-def triangular(*blocks: Rows) -> Rows:
-    """The R of the stacked rows' QR. Rotations, unlike reflections, do not mind rows of very different sizes."""
-    rows = np.vstack(blocks).astype(float, order="C")
-    dimension = rows.shape[1]
-    packed, factor = np.zeros((1, dimension * (dimension + 1))), np.zeros((dimension, dimension))
-    _rotate_rows(packed, rows)
-    factor[np.triu(np.ones(factor.shape, bool))] = packed[0, : packed.size // 2]
-    return factor
-
-
-class RunningScatter(Statistic):
+class RunningScatter(MergeableStatistic):
     def __init__(self, name: str, dimension: int) -> None:
-        vector, triangle = (dimension,), (dimension * (dimension + 1) // 2,)
+        vector = (dimension,)
+        triangle = (dimension * (dimension + 1) // 2,)
         fields = [
             Field("mean", 0, vector, signed=True),
             Field("mean_low", 0, vector, signed=True, optional=True),
@@ -59,19 +63,17 @@ class RunningScatter(Statistic):
             Field("factor_low", 0.5, triangle, signed=True, optional=True),
         ]
         super().__init__(name, fields)
-        self.dimension, self._upper = dimension, np.triu(np.ones((dimension, dimension), bool))
+        self.dimension = dimension
         self.nanoseconds = 20 * dimension + 3 * dimension * dimension
+        self._upper = np.triu(np.ones((dimension, dimension), bool))
 
-    def read(self, accumulator: Floats) -> Scatter:
-        factor, columns = np.zeros(self._upper.shape), self.columns
-        factor[self._upper] = accumulator[columns["factor"]]
-        return Scatter(
-            accumulator[COUNT],
-            accumulator[WEIGHT],
-            accumulator[columns["mean"]],
-            accumulator[columns["mean_low"]],
-            factor,
-        )
+    def read(self, accumulators: Floats) -> Scatter:
+        """Of one stream only."""
+        factor = np.zeros(self._upper.shape)
+        factor[self._upper] = accumulators[self.columns["factor"]]
+        mean = accumulators[self.columns["mean"]]
+        mean_low = accumulators[self.columns["mean_low"]]
+        return Scatter(accumulators[COUNT], accumulators[WEIGHT], mean, mean_low, factor)
 
     def update(
         self, accumulators: Accumulators, targets: Codes, codes: Codes, values: Floats, sizes: Floats, weights: Floats
@@ -84,57 +86,70 @@ class RunningScatter(Statistic):
     def possible(self, accumulators: Rows) -> Mask:
         possible = super().possible(accumulators)
         for name, largest in (("mean", 1e100), ("factor", 1e140)):
-            high, low = (
-                np.abs(accumulators[:, self.columns[name]]),
-                np.abs(accumulators[:, self.columns[f"{name}_low"]]),
-            )
+            high = np.abs(accumulators[:, self.columns[name]])
+            low = np.abs(accumulators[:, self.columns[f"{name}_low"]])
             possible &= ((high <= largest) & (low <= 1e-15 * high)).all(axis=1)
         return possible
 
     def subtract(self, accumulator: Floats, summary: Floats, others: Floats) -> Floats:
-        rest, held, leaving = accumulator.copy(), self.read(accumulator), self.read(summary)
-        rest[COUNT], rest[WEIGHT] = _, weight = remaining_weight(accumulator, summary)
-        gap, spread = held.gap(leaving.mean) - leaving.mean_low, np.linalg.norm(held.factor, axis=0)
-        if weight == 0:
-            if (np.abs(gap) * np.sqrt(held.weight) > 1e-8 * (np.abs(held.mean) * np.sqrt(held.weight) + spread)).any():
+        count, weight = remaining_weight(accumulator, summary)
+        rest = accumulator.copy()
+        rest[COUNT] = count
+        rest[WEIGHT] = weight
+        held = self.read(accumulator)
+        leaving = self.read(summary)
+        gap = held.gap(leaving.mean) - leaving.mean_low
+        spread = np.linalg.norm(held.factor, axis=0)
+        if weight == 0:  # All the weight leaves, so it must have had the same mean.
+            root_weight = np.sqrt(held.weight)
+            if (np.abs(gap) * root_weight > 1e-8 * (np.abs(held.mean) * root_weight + spread)).any():
                 raise Refused(IMPOSSIBLE)
             rest[WEIGHT:] = 0
             return rest
+
+        # The scatter loses that of the leaving data, and the part that came from the gap between the two means.
         rows = np.vstack([leaving.factor, gap * np.sqrt(leaving.weight * held.weight / weight)])
-        retracted = rest[self.columns["retracted"]]  # A view.
-        retracted += (rows**2).sum(axis=0)
-        beside = (self.read(others).factor ** 2).sum(axis=0)
-        is_negligible = beside >= SMALLEST_REMAINDER * (retracted + others[self.columns["retracted"]])
+        retracted = accumulator[self.columns["retracted"]] + (rows**2).sum(axis=0)
+        others_squares = (self.read(others).factor ** 2).sum(axis=0)
+        is_negligible = others_squares >= SMALLEST_REMAINDER * (retracted + others[self.columns["retracted"]])
         units = np.where(spread > 0, spread, np.abs(held.mean) + 1e-300)
-        factor = _downdate(held, rows, units, int(rest[COUNT]), bool(others[COUNT] and is_negligible.all()))
-        squares, reach = (factor**2).sum(axis=0), np.sqrt(retracted / weight)
-        mean, mean_low = two_sum.py_func(held.mean, held.mean_low + gap * (leaving.weight / weight))  # type: ignore[attr-defined]
-        if rest[COUNT] == 1:  # One vector has no spread, so only its mean's digits are at stake.
-            is_lost = (np.abs(mean) < SMALLEST_REMAINDER * reach) & (mean != 0)
+        factor = _downdate(held, rows, units, int(count), bool(others[COUNT] and is_negligible.all()))
+        mean, mean_low = python_two_sum(held.mean, held.mean_low + gap * (leaving.weight / weight))
+
+        squares = (factor**2).sum(axis=0)
+        retracted_size = np.sqrt(retracted / weight)
+        if count == 1:  # One vector has no spread, so only its mean's digits are at stake.
+            is_lost = (np.abs(mean) < SMALLEST_REMAINDER * retracted_size) & (mean != 0)
         else:
             is_lost = squares < SMALLEST_REMAINDER * retracted
         if (is_lost & ~is_negligible).any():
             raise Imprecise
+
         # What is only rounding must not pass for data when the next vector is taken back.
         factor[:, squares < 1e-24 * retracted] = 0
-        is_zero = np.abs(mean) < 1e-13 * reach
+        is_zero = np.abs(mean) < 1e-13 * retracted_size
         mean[is_zero] = mean_low[is_zero] = 0
-        retracted *= rest[COUNT] > 1
-        rest[self.columns["mean"]], rest[self.columns["mean_low"]] = mean, mean_low
-        rest[self.columns["factor"]], rest[self.columns["factor_low"]] = factor[self._upper], 0
+        rest[self.columns["mean"]] = mean
+        rest[self.columns["mean_low"]] = mean_low
+        rest[self.columns["retracted"]] = retracted if count > 1 else 0
+        rest[self.columns["factor"]] = factor[self._upper]
+        rest[self.columns["factor_low"]] = 0
         return rest
 
 
 def _downdate(held: Scatter, rows: Rows, units: Floats, count: int, may_lose_digits: bool) -> Rows:
-    """The factor of `count` remaining vectors. With rows = A·R, what is left of R'R is R'(I - A'A)R.
+    """The factor of the `count` vectors that remain without some rows.
 
-    n vectors spread in at most n - 1 directions. Those beyond are known to vanish, whatever rounding says.
+    With rows = A·R, what is left of R'R is R'(I - A'A)R. So each eigenvalue of I - A'A is the share of the scatter
+    that is left in one direction. The work is done in `units`, in which the columns are of like size.
     """
-    _, sizes, axes = np.linalg.svd(held.factor / units)
-    rank = min(int((sizes > 1e-13 * sizes[0]).sum()), int(held.size) - 1)
-    factor = sizes[:rank, None] * axes[:rank]
-    shares = (rows / units) @ axes[:rank].T / sizes[:rank]
+    _, singular_values, axes = np.linalg.svd(held.factor / units)
+    rank = min(int((singular_values > 1e-13 * singular_values[0]).sum()), int(held.size) - 1)
+    factor = singular_values[:rank, None] * axes[:rank]
+    shares = (rows / units) @ axes[:rank].T / singular_values[:rank]
     left, directions = np.linalg.eigh(np.eye(rank) - shares.T @ shares)
+
+    # n vectors spread in at most n - 1 directions. Those beyond are known to vanish, whatever rounding says.
     vanishing = max(rank - (count - 1), 0)
     is_outside = np.abs(shares @ factor - rows / units).max() > 1e-6
     if is_outside or (left < -1e-6).any() or (left[:vanishing] > 1e-6).any():
@@ -147,75 +162,64 @@ def _downdate(held: Scatter, rows: Rows, units: Floats, count: int, may_lose_dig
 
 
 @inlined
-def _rotate_in(accumulators: Accumulators, accumulator: int, start: int, row: FloatsOut) -> None:
-    """Takes a row, which is used up, into the factor that begins at column `start`."""
-    lows = row.size * (row.size + 1) // 2
-    for i in range(row.size):
-        diagonal = accumulators[accumulator, np.uint64(start)]
-        length = np.sqrt(diagonal * diagonal + row[i] * row[i])
-        if row[i] != 0.0 and length > 0.0:
-            cosine, sine = diagonal / length, row[i] / length
-            # A slight turn is added as a step, so that its rounding can be kept in the low double.
-            kept, turned = (1.0, -sine * sine / (1 + cosine)) if cosine > 0.7 else (0.0, cosine)
-            for j in range(i, row.size):
-                high, low, item = np.uint64(start + j - i), np.uint64(start + j - i + lows), np.uint64(j)
-                held = accumulators[accumulator, high]
-                step = (turned * held + sine * row[item]) + cosine * accumulators[accumulator, low]
-                accumulators[accumulator, high], accumulators[accumulator, low] = two_sum(kept * held, step)
-                row[item] = cosine * row[item] - sine * held
-        start += row.size - i
-
-
-@inlined
-def _join(accumulators: Accumulators, accumulator: int, weight: float, row: FloatsOut, low: Floats) -> None:
-    """Takes in some weight at the point `row + low`, stepping from the heavier side as for one number."""
-    dimension, held = row.size, accumulators[accumulator, WEIGHT]
-    total = accumulators[accumulator, WEIGHT] = held + weight
+def _add_point(accumulators: Accumulators, target: int, weight: float, row: FloatsOut, row_low: Floats) -> None:
+    """Takes in some weight at the point `row + row_low`, and uses up `row`."""
+    dimension = row.size
+    held = accumulators[target, WEIGHT]
+    total = held + weight
+    accumulators[target, WEIGHT] = total
     share = min(held, weight) / total
     stretch = np.sqrt(share * max(held, weight))
     for i in range(dimension):
-        mean, mean_low = accumulators[accumulator, MEAN + i], accumulators[accumulator, MEAN + dimension + i]
-        gap = (row[i] - mean) + (low[i] - mean_low)
-        moved = two_sum(row[i], low[i] - gap * share) if weight > held else two_sum(mean, mean_low + gap * share)
-        accumulators[accumulator, MEAN + i], accumulators[accumulator, MEAN + dimension + i] = moved
+        mean = accumulators[target, MEAN + i]
+        mean_low = accumulators[target, MEAN + dimension + i]
+        gap = (row[i] - mean) + (row_low[i] - mean_low)
+        if weight > held:  # The step is taken from the heavier side, where it is small.
+            mean, mean_low = two_sum(row[i], row_low[i] - gap * share)
+        else:
+            mean, mean_low = two_sum(mean, mean_low + gap * share)
+        accumulators[target, MEAN + i] = mean
+        accumulators[target, MEAN + dimension + i] = mean_low
         row[i] = gap * stretch
-    _rotate_in(accumulators, accumulator, MEAN + 3 * dimension, row)
+    rotate_in(accumulators, target, MEAN + 3 * dimension, row)
 
 
 @kernel
 def _update(
     accumulators: Accumulators, targets: Codes, codes: Codes, values: Floats, weights: Floats, dimension: int
 ) -> None:
-    row, low = np.empty(dimension), np.zeros(dimension)
+    row = np.empty(dimension)
+    zeros = np.zeros(dimension)
     for i in range(codes.size):
-        accumulator, weight = targets[codes[i]], weights[i] if weights.size else 1.0
-        accumulators[accumulator, COUNT] += 1.0
+        target = targets[codes[i]]
+        weight = weights[i] if weights.size else 1.0
+        accumulators[target, COUNT] += 1.0
         if weight > 0.0:
             for j in range(dimension):
                 row[j] = values[i * dimension + j]
-            _join(accumulators, accumulator, weight, row, low)
+            _add_point(accumulators, target, weight, row, zeros)
 
 
 @kernel
 def _merge(accumulators: Accumulators, targets: Codes, summaries: Rows, dimension: int) -> None:
-    row, low, factor = np.empty(dimension), np.empty(dimension), MEAN + 3 * dimension
+    """Rotates in each row of a summary's factor, and then adds all its weight at its mean."""
+    row = np.empty(dimension)
+    row_low = np.empty(dimension)
+    retracted = MEAN + 2 * dimension
+    factor = MEAN + 3 * dimension
     for i in range(targets.size):
-        accumulator, column = targets[i], factor
-        accumulators[accumulator, COUNT] += summaries[i, COUNT]
+        target = targets[i]
+        accumulators[target, COUNT] += summaries[i, COUNT]
         if not summaries[i, WEIGHT] > 0.0:
             continue
+        column = factor
         for first in range(dimension):
             for j in range(dimension):
                 row[j] = summaries[i, column + j - first] if j >= first else 0.0
             column += dimension - first
-            _rotate_in(accumulators, accumulator, factor, row)
+            rotate_in(accumulators, target, factor, row)
         for j in range(dimension):
-            row[j], low[j] = summaries[i, MEAN + j], summaries[i, MEAN + dimension + j]
-            accumulators[accumulator, MEAN + 2 * dimension + j] += summaries[i, MEAN + 2 * dimension + j]
-        _join(accumulators, accumulator, summaries[i, WEIGHT], row, low)
-
-
-@kernel
-def _rotate_rows(packed: Accumulators, rows: Accumulators) -> None:
-    for i in range(len(rows)):
-        _rotate_in(packed, 0, 0, rows[i])
+            row[j] = summaries[i, MEAN + j]
+            row_low[j] = summaries[i, MEAN + dimension + j]
+            accumulators[target, retracted + j] += summaries[i, retracted + j]
+        _add_point(accumulators, target, summaries[i, WEIGHT], row, row_low)

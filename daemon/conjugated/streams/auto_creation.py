@@ -64,7 +64,7 @@ def choose_specs(
                 refuse(members, str(error))
             else:
                 # With its first label and pane, so that a stream is not made only to refuse its observation.
-                each = STREAM_BYTES + sum(bytes_for_each(spec)) + _FIRST_LABEL_BYTES * spec.model.labelled
+                each = STREAM_BYTES + sum(bytes_for_each(spec)) + _FIRST_LABEL_BYTES * spec.model.statistic.by_label
                 needed = streams.bytes_to_define(spec) + np.cumsum(each + lengths[members] + 1)
                 fitting = int(np.searchsorted(needed, free_bytes, "right"))
                 refuse(members[fitting:], f"cannot be created: {NO_MEMORY}")

@@ -133,4 +133,4 @@ def update(
     if part.weights is not None:
         weights = weights * part.weights if weights.size else part.weights
     values = ABSENT if encoded.labels is not None else encoded.values.reshape(-1)
-    spec.model.statistic.update(accumulators, rows, codes, values, encoded.sizes, weights)
+    spec.model.statistic.observe(accumulators, rows, codes, values, encoded.sizes, weights, part.times)

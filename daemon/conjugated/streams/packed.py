@@ -71,7 +71,7 @@ def unpack(content: Any) -> StreamBatch:
         raise BadRequest(f"the parcel is malformed: {error}") from None
     if invalid := [text for text in (*names, *labels) if not is_name(text)]:
         raise Refused(f"names and labels are {NAME_RULE}; got {brief(invalid[0])}")
-    if spec.model.labelled:
+    if spec.model.statistic.by_label:
         in_order = (np.diff(owners.astype(np.int64)) >= 0).all() and (owners < len(names)).all()
         fits = in_order and len(labels) == owners.size == len(set(zip(owners.tolist(), labels, strict=False)))
     else:

@@ -13,8 +13,8 @@ from conjugated_client.protocol.errors import OverLimit, Refused, brief
 from conjugated_client.protocol.messages import Settings
 
 from ..compiled.codes import groups
+from ..distributions.parameters import parse
 from ..models import MODELS
-from ..models.base import parse
 from ..pacing import paced, pause
 from .patterns import Glob, may_overlap
 from .records import Override

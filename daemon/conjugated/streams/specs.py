@@ -106,7 +106,7 @@ class StreamSpec:
 
     def sufficient_statistics(self, accumulators: Rows, labels: Sequence[str] = ()) -> "SufficientStatistics":
         """What one stream has seen."""
-        return SufficientStatistics(self, accumulators if self.model.labelled else accumulators[0], labels)
+        return SufficientStatistics(self, accumulators if self.model.statistic.by_label else accumulators[0], labels)
 
 
 class SufficientStatistics(NamedTuple):
@@ -128,6 +128,10 @@ class SufficientStatistics(NamedTuple):
         return model.with_unseen(posterior, self.unseen_labels) if self.unseen_labels else posterior
 
     @property
+    def known_labels(self) -> Sequence[str]:
+        return self.spec.model.known_labels(self.accumulators, self.labels)
+
+    @property
     def count(self) -> Any:
         return self._total(COUNT)
 
@@ -137,7 +141,7 @@ class SufficientStatistics(NamedTuple):
 
     def with_labels(self, labels: Collection[str]) -> "SufficientStatistics":
         """As if each label had also been seen, with no weight."""
-        if not self.spec.model.labelled:
+        if not self.spec.model.statistic.by_label:
             return self
         wanted = set(labels)
         more = sorted(wanted.difference(self.labels))
@@ -147,4 +151,4 @@ class SufficientStatistics(NamedTuple):
         return SufficientStatistics(self.spec, accumulators, every)
 
     def _total(self, column: int) -> Any:
-        return self.accumulators[:, column].sum() if self.spec.model.labelled else self.accumulators.T[column]
+        return self.accumulators[:, column].sum() if self.spec.model.statistic.by_label else self.accumulators.T[column]

@@ -98,10 +98,10 @@ class StreamBatch:
 
     def _of(self, streams: NDArray[np.intp], rows: NDArray[np.intp]) -> "StreamBatch":
         of_rows = rows.astype(np.uint32) if self.pane_series is None else self.pane_series[rows]
-        series = distinct(of_rows) if self.spec.model.labelled else streams.astype(np.uint32)
+        series = distinct(of_rows) if self.spec.model.statistic.by_label else streams.astype(np.uint32)
         owners = np.searchsorted(streams, self.owners[series]).astype(np.uint32)
         part = StreamBatch(self.spec, self.names.take(streams.astype(np.uint32)), owners, self.rows[rows])
-        if self.spec.model.labelled:
+        if self.spec.model.statistic.by_label:
             part.labels = self.labels.take(series)
         if self.pane_series is not None:
             part.pane_series = np.searchsorted(series, of_rows).astype(np.uint32)

@@ -27,7 +27,7 @@ def parts_of(stream_batch: StreamBatch, now: float) -> Iterator[list[Part]]:
     accumulators, series = stream_batch.rows[present], stream_batch.series[present]
     claim(accumulators.size * 80 + len(accumulators) * 300)  # Each number becomes an object, and each part a map.
     columns: dict[str, list[Any]] = {}
-    if stream_batch.spec.model.labelled:
+    if stream_batch.spec.model.statistic.by_label:
         columns["label"] = stream_batch.labels.take(series).tolist()
     if retention.forgets:
         columns["time"] = accumulators[:, TIME].tolist()
@@ -42,7 +42,7 @@ def parts_of(stream_batch: StreamBatch, now: float) -> Iterator[list[Part]]:
 
 def stream_batch_of(spec: StreamSpec, names: Sequence[str], parts_of_each: Sequence[Sequence[Part]]) -> StreamBatch:
     """Refuses parts that could not have come from observations."""
-    retention, labelled = spec.retention, spec.model.labelled
+    retention, labelled = spec.retention, spec.model.statistic.by_label
     fields = [(field.name, field.shape, field.optional) for field in spec.model.statistic.fields]
     fields += [("time", (), False)] * retention.forgets
     known = {name for name, _, _ in fields} | ({"label"} if labelled else set())

@@ -27,7 +27,7 @@ class Table:
         self.spec = spec  # Any one of the specs that share the table.
         self.rows = np.zeros((1, spec.retention.accumulator_width))
         self.labels = NameIndex()
-        self.by_label = ChildIndex() if spec.model.labelled else None
+        self.by_label = ChildIndex() if spec.model.statistic.by_label else None
         self.by_pane = ChildIndex() if spec.retention.has_panes else None
         # Under a window, for each slot: the time of its newest observation, and the pane at its last trim.
         self.newest = np.zeros(1)
@@ -165,8 +165,8 @@ def bytes_for_each(spec: StreamSpec) -> tuple[int, int, int]:
     """The memory that a slot, a label and a pane take in a table of this spec."""
     row = 8 * spec.retention.accumulator_width + 1
     if not spec.retention.has_panes:
-        return (4 + _PARENT_BYTES, CHILD_BYTES + row, 0) if spec.model.labelled else (4 + row, 0, 0)
-    label = CHILD_BYTES + _PARENT_BYTES if spec.model.labelled else 0
+        return (4 + _PARENT_BYTES, CHILD_BYTES + row, 0) if spec.model.statistic.by_label else (4 + row, 0, 0)
+    label = CHILD_BYTES + _PARENT_BYTES if spec.model.statistic.by_label else 0
     return 20 + _PARENT_BYTES, label, CHILD_BYTES + row
 
 

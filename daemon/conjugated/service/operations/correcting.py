@@ -64,8 +64,7 @@ def merge(engine: Engine, request: messages.Merge, now: float) -> None:
         raise Refused(f"the summary for stream {brief(name)} is more than a minute ahead of the daemon's clock")
     held = streams.spec(streams.find(name)) if streams.exists(name) else None
     spec = settle(held or _spec_for(engine, name, stream_batch.spec), stream_batch.spec.settings.dimension)
-    has_labels = held is not None and held.model.labelled
-    held_labels = streams.sufficient_statistics(streams.find(name), None, now).data.labels if has_labels else []
+    held_labels = streams.sufficient_statistics(streams.find(name), None, now).known_labels if held else []
     check_merge(spec, name, held_labels, stream_batch, engine.policy)
     if spec is held:
         new_labels, size = growth(streams, streams.select([name]), stream_batch, now)

@@ -81,7 +81,7 @@ def browse(engine: Engine, request: messages.Browse, now: float) -> Any:
         same = request.sort in ("stream", "model") and listing.version == streams.version
         if same or abs(now - listing.time) < streams.count / 20_000:
             arms = _arms(engine, page(listing), now)
-            quick = all(stream_batch.spec.model.vectorised for stream_batch, _ in arms.stream_batches)
+            quick = arms.in_few_groups
             return rows(listing, arms) if quick else Later(lambda: rows(listing, arms))
     everything = Arms.of(streams, streams.select(search_pattern(request.search)), None, now)
     version = streams.version
