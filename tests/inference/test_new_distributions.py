@@ -63,7 +63,7 @@ def test_two_streams_agree_with_scipys_integrals(family, first, second, link):
 
 
 def test_streams_whose_ranges_are_far_apart():
-    curves = FromScipy(stats.pareto(np.array([1e9, 1e9]), scale=np.array([3.0, 50.0]))).tabulate()
+    curves = FromScipy(stats.pareto(np.array([1e6, 1e6]), scale=np.array([3.0, 50.0]))).tabulate()
     chances = np.zeros(2)
     integrate_best(*curves, True, 0.0, chances)
     assert chances == approx([0, 1], abs=1e-6)

@@ -104,8 +104,9 @@ def integrate_best(
                 moment += total * ((origin - level) + point)
             else:
                 moment += total * (linked(link, min(origin + point, 700.0)) - level)
-        if abs(gained - abs(after - before)) > 3e-9 and halvings < 5:
-            stop = (u + stop) / 2
+        middle = (u + stop) / 2  # At a jump in a cdf, the stretch shrinks until doubles cannot halve it.
+        if abs(gained - abs(after - before)) > 3e-9 and halvings < 5 and middle > u:
+            stop = middle
             halvings += 1
         else:
             chances += gains

@@ -133,9 +133,8 @@ def combined(
     )
     spec.require_mergeable("part in a total")
     labels = NameIndex()
-    targets = [
-        labels.add(p.labels) if spec.model.statistic.by_label else np.ones_like(p.owners) for p in stream_batches
-    ]
+    by_label = spec.model.statistic.by_label
+    targets = [labels.add(p.labels) if by_label else np.ones_like(p.owners) for p in stream_batches]
     total = np.zeros((max(labels.end, 2 - by_label), spec.retention.accumulator_width))
     for stream_batch, rows in zip(stream_batches, targets, strict=True):
         spec.model.statistic.merge(total, rows, stream_batch.accumulators_at(at, now))
