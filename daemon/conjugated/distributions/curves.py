@@ -8,6 +8,7 @@ slower with every observation. `tabulation` makes the curves, and this module re
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,15 +43,16 @@ class Curves(NamedTuple):
 
 def join(parts: Sequence[Curves], positions: NDArray[np.intp]) -> Curves:
     """Curves of one link as one table. `positions` says where each curve of the parts, end to end, belongs."""
-    if len(parts) == 1 and (positions[1:] > positions[:-1]).all():
+    order = positions.argsort().tolist()
+    if len(parts) == 1 and order == sorted(order):
         return parts[0]
-    order = np.argsort(positions)
-    curves = np.concatenate([part.curves for part in parts])
-    panels = np.concatenate([part.panels[: part.starts[-1]] for part in parts])
-    panel_counts = np.concatenate([np.diff(part.starts) for part in parts])
-    panel_order = np.argsort(np.repeat(positions, panel_counts), kind="stable")
-    starts = np.append(0, np.cumsum(panel_counts[order]))
-    return Curves(curves[order], starts, panels[panel_order], parts[0].link)
+    panels = []
+    for part in parts:
+        panels += [part.panels[start:end] for start, end in pairwise(part.starts.tolist())]
+    panels = [panels[curve] for curve in order]
+    starts = np.array([0, *accumulate(map(len, panels))], np.int64)
+    curves = np.concatenate([part.curves for part in parts]).take(order, axis=0)
+    return Curves(curves, starts, np.concatenate(panels), parts[0].link)
 
 
 def invert_link(link: int, x: Any) -> Any:

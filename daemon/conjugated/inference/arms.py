@@ -121,22 +121,25 @@ class Arms(NamedTuple):
         if len({parameter or batch.spec.model.parameter for batch in self.batches}) > 1:
             raise Refused("the streams' models have no parameter in common")
         singles = [pair for pair in self.stream_batches if not pair[0].spec.model.vectorised]
-        shown = [parameter] if parameter else []
-        for position, stats in self._replace(stream_batches=singles).per_stream(shown=shown):
+        if singles:
+            yield from self._replace(stream_batches=singles)._scalars_one_by_one(parameter)
+        for batch, positions in self.stream_batches:
+            model = batch.spec.model
+            if model.vectorised:
+                accumulators = batch.accumulators_at(self.at, self.now)
+                posterior = SufficientStatistics(batch.spec, accumulators).posterior
+                is_improper = model.improper(posterior)
+                if np.count_nonzero(is_improper):
+                    positions = positions[~is_improper]
+                    posterior = SufficientStatistics(batch.spec, accumulators[~is_improper]).posterior
+                yield positions, scalar(model, posterior, parameter)
+
+    def _scalars_one_by_one(self, parameter: str | None) -> Iterator[tuple[Positions, Scalar]]:
+        for position, stats in self.per_stream(shown=[parameter] if parameter else []):
             model = stats.spec.model
             posterior = stats.posterior
             if not model.improper(posterior) and not model.why_degenerate(posterior):
                 yield np.array([position]), scalar(model, posterior, parameter)
-
-        arrays = [pair for pair in self.stream_batches if pair[0].spec.model.vectorised]
-        for positions, stats, _ in self._replace(stream_batches=arrays).groups():
-            model = stats.spec.model
-            posterior = stats.posterior
-            is_proper = np.broadcast_to(np.logical_not(model.improper(posterior)), positions.shape)
-            if not is_proper.all():
-                positions = positions[is_proper]
-                posterior = stats._replace(accumulators=stats.accumulators[is_proper]).posterior
-            yield positions, scalar(model, posterior, parameter)
 
 
 def in_groups(all_stats: Sequence[SufficientStatistics]) -> list[Group]:

@@ -66,15 +66,14 @@ def compare(arms: Arms, parameter: str | None, largest: bool, baseline: str | No
 
 def _tabulate(marginals: Marginals, names: list[str]) -> Curves:
     """A curve for each stream, in the order of the names."""
-    is_ready = np.zeros(len(names), bool)
-    for positions, _ in marginals:
-        is_ready[positions] = True
-    if not is_ready.all():
-        raise Refused(f"stream {brief(names[is_ready.argmin()])} cannot be compared yet: {IMPROPER}")
+    positions = np.concatenate([own for own, _ in marginals]) if marginals else np.empty(0, np.intp)
+    if positions.size < len(names):
+        missing = np.setdiff1d(np.arange(len(names)), positions)[0]
+        raise Refused(f"stream {brief(names[missing])} cannot be compared yet: {IMPROPER}")
     if len({marginal.link for _, marginal in marginals}) > 1:
         raise Refused("the streams' models differ too much for their parameters to be compared")
     parts = [marginal.tabulate() for _, marginal in politely(marginals)]
-    return join(parts, np.concatenate([positions for positions, _ in marginals]))
+    return join(parts, positions)
 
 
 def _chance_below_zero(marginals: Marginals, position: int) -> float:

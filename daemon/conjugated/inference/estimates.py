@@ -69,7 +69,10 @@ def all_estimates(stats: SufficientStatistics, stream: str, level: float) -> dic
     model = stats.spec.model
     data = stats.data
     posterior = model.posterior(data)
-    estimates = plain_estimates({name: compute(model, data, posterior, level) for name, compute in ESTIMATES.items()})
+    undefined: dict[str, str] = {}
+    estimates = {
+        name: plain(compute(model, data, posterior, level), name, undefined) for name, compute in ESTIMATES.items()
+    }
     estimates["posterior"] = {"family": model.family, "params": estimates["posterior"]}
     return {
         "stream": stream,
@@ -78,6 +81,7 @@ def all_estimates(stats: SufficientStatistics, stream: str, level: float) -> dic
         "weight": float(stats.weight),
         "level": level,
         **estimates,
+        "undefined": undefined,
         "notes": model.notes(stats.accumulators),
     }
 

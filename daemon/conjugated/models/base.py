@@ -137,9 +137,10 @@ class Model(ABC, Generic[Data, Posterior]):
     def mode(self, posterior: Posterior) -> Estimates:
         """The joint mode of a proper posterior, which several parameters' own modes do not give."""
         scalars = self.scalars(posterior)
-        if len(scalars) > 1:
+        if len(scalars) != 1:
             return dict.fromkeys(self.marginals(posterior), Undefined(NO_FORMULA))
-        return {name: only.mode() for name, only in scalars.items()}
+        ((name, only),) = scalars.items()
+        return {name: only.mode()}
 
     def draw(self, posterior: Posterior, random: Generator, size: int) -> Estimates:
         """Draws from the joint posterior."""

@@ -116,7 +116,9 @@ class Observations:
         is_bad = ~((column >= low) & (column <= high))
         if whole:
             is_bad |= column != np.floor(column)
-        self.refuse(is_bad.any(axis=1) if is_bad.ndim == 2 else is_bad, reason)
+        if is_bad.ndim == 2:
+            is_bad = np.asarray(is_bad.any(axis=1))
+        self.refuse(is_bad, reason)
 
     def accepted(self) -> NDArray[np.intp] | None:
         """Which of these are not refused, or None for all."""
