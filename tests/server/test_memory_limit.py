@@ -188,3 +188,15 @@ def test_a_full_daemons_backup_fits_a_slightly_smaller_one(daemons, rng):
     assert conjugated("restore", full.folder / "copy", "--endpoint", other.endpoint).returncode == 0
     with other.client() as client:
         assert {name: client.query(name).count for name in expected} == expected
+
+
+def test_replies_that_repeat_long_names_are_refused_before_they_are_made(daemons):
+    daemon = daemons(LIMIT).start()
+    arms = ["a" * 1000, "b" * 1000]
+    with daemon.client() as client:
+        client.observe_many(arms, [True, False])
+        client.observe_many("labels", [f"{number:01000}" for number in range(40_000)])
+        for read in (lambda: client.choose(arms, n=1_000_000), lambda: client.table("labels")):
+            with pytest.raises(OverLimit, match=r"limits\.megabytes"):
+                read()
+    assert peak_megabytes(daemon) < 600

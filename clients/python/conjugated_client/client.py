@@ -333,7 +333,7 @@ class Client(Operations):
         """
         return self._run(self.sender.close())
 
-    def __reduce__(self) -> tuple[Callable[[], "Client"], tuple[()]]:
+    def __reduce__(self) -> str | tuple[Any, ...]:
         """A client that is sent to another process, as a pool's argument for one, arrives as a new one like it."""
         return self._make_alike, ()
 

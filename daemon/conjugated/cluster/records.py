@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from conjugated_client.protocol.messages import Configured, Pattern
 
-from ..monitoring.alerts import Verdict
+from ..monitoring.alerts import Transition
 from ..streams.rules import Policy
 from .chunks import Unfinished
 
@@ -81,7 +81,7 @@ class Void(Body, tag="void"):
 class Announce(Body, tag="announce"):
     """Alert transitions that a replica has found. Applying them in the alerts' log makes them numbered events."""
 
-    transitions: list[Verdict]
+    transitions: list[Transition]
 
 
 AnyBody = Barrier | Apply | Absorb | Enrol | Rules | Expire | FollowClock | Void | Announce

@@ -124,7 +124,7 @@ class Changes:
         tables = streams.table_of_spec[streams.spec_of[numbers.take(part.codes)]]
         for table, chosen in groups(tables):
             model = streams.tables[table].spec.model
-            if not model.vectorised:
+            if not model.univariate:
                 continue
             alike, encoded = screen(model, part.take(chosen))
             levels, counted = _levels(alike, encoded)

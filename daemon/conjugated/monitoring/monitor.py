@@ -20,7 +20,7 @@ from ..storage.state import State
 from ..streams.ingest import LIVE_SECONDS, ingest
 from ..streams.rules import Policy
 from ..streams.texts import Texts
-from .alerts import MOST_FIRING, Verdict, Watch
+from .alerts import MOST_FIRING, Transition, Watch
 from .changes import Change, Changes
 from .history import History
 from .rules import AlertRule, ChangeRule
@@ -41,7 +41,7 @@ class Monitor:
         self.changes = Changes(changes) if changes else None
         self.alerts = state.alerts
         # In a cluster, what is found here is only proposed, for a log that all daemons follow.
-        self.proposals: list[Verdict] | None = None
+        self.proposals: list[Transition] | None = None
         self.proposed_restarts: list[str] = []
         self._state = state
         self._watch = Watch(alerts, state.streams, now)
@@ -66,33 +66,33 @@ class Monitor:
             self._alerts_last_run = now
             if judge := self._watch.plan(self._state.streams, self.alerts, now):
                 self._judging = True
-                run_slowly(lambda: self._safely(judge), lambda verdicts: self._announce(verdicts, now))
+                run_slowly(lambda: self._safely(judge), lambda transitions: self._announce(transitions, now))
 
-    def _safely(self, judge: Callable[[], list[Verdict]]) -> list[Verdict]:
+    def _safely(self, judge: Callable[[], list[Transition]]) -> list[Transition]:
         """Turns a failure into a fault to be logged, so that the next evaluation can still start."""
         try:
             return judge()
         except Exception as error:
-            return [Verdict("", "", "unsuited", None, repr(error))]
+            return [Transition("", "", "unsuited", None, repr(error))]
 
-    def _announce(self, verdicts: list[Verdict], now: float) -> None:
+    def _announce(self, transitions: list[Transition], now: float) -> None:
         """Makes an event of each transition, and logs the alerts that could not be evaluated."""
         self._judging = False
-        for name, stream, state, value, message in verdicts:
+        for name, stream, state, value, message in transitions:
             if state == "firing" and len(self._state.alerts.firing) >= MOST_FIRING:
                 state = "unsuited"
                 message = f"the limit of {MOST_FIRING} alerts are firing"
             if state == "unsuited":
                 self._faults.add(1, now, alert=name, stream=stream, cause=message)
             else:
-                self._happen(Verdict(name, stream, state, value, message), now)
+                self._happen(Transition(name, stream, state, value, message), now)
 
-    def _happen(self, verdict: Verdict, now: float) -> None:
+    def _happen(self, transition: Transition, now: float) -> None:
         """Records and logs an event or, in a cluster, proposes it."""
         if self.proposals is not None:
-            self.proposals.append(verdict)
+            self.proposals.append(transition)
             return
-        event = Alert(self._state.alerts.last_number + 1, now, *verdict)
+        event = Alert(self._state.alerts.last_number + 1, now, *transition)
         self._state.alerts.record(event)
         self._events.add(1, now, alert=event.name, stream=event.stream, state=event.state, value=event.value)
 
@@ -106,7 +106,7 @@ class Monitor:
                 message = f"{change.rule.detector} noticed a change"
                 if change.rule.restart:
                     message += "; the stream starts afresh"
-                self._happen(Verdict(change.rule.name, change.stream, "changed", change.value, message), now)
+                self._happen(Transition(change.rule.name, change.stream, "changed", change.value, message), now)
         # A stream that changed several times in one batch starts afresh from the last.
         last_changes = {change.stream: change for change in found if change.rule.restart}
         for name, change in last_changes.items():

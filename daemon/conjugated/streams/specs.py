@@ -132,7 +132,7 @@ class StreamSpec:
 
     def sufficient_statistics(self, accumulators: Rows, labels: Sequence[str] = ()) -> "SufficientStatistics":
         """What one stream has seen."""
-        return SufficientStatistics(self, accumulators if self.model.labelled else accumulators[0], labels)
+        return SufficientStatistics(self, accumulators if self.model.statistic.by_label else accumulators[0], labels)
 
 
 class SufficientStatistics(NamedTuple):
@@ -154,6 +154,10 @@ class SufficientStatistics(NamedTuple):
         return model.with_unseen(posterior, self.unseen_labels) if self.unseen_labels else posterior
 
     @property
+    def known_labels(self) -> Sequence[str]:
+        return self.spec.model.known_labels(self.accumulators, self.labels)
+
+    @property
     def count(self) -> Any:
         return self._total(COUNT)
 
@@ -163,7 +167,7 @@ class SufficientStatistics(NamedTuple):
 
     def with_labels(self, labels: Collection[str]) -> "SufficientStatistics":
         """As if each label had also been seen, with no weight."""
-        if not self.spec.model.labelled:
+        if not self.spec.model.statistic.by_label:
             return self
         wanted = set(labels)
         more = sorted(wanted.difference(self.labels))
@@ -173,4 +177,4 @@ class SufficientStatistics(NamedTuple):
         return SufficientStatistics(self.spec, accumulators, every)
 
     def _total(self, column: int) -> Any:
-        return self.accumulators[:, column].sum() if self.spec.model.labelled else self.accumulators.T[column]
+        return self.accumulators[:, column].sum() if self.spec.model.statistic.by_label else self.accumulators.T[column]

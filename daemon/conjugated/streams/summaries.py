@@ -37,7 +37,7 @@ def parts_of(stream_batch: StreamBatch, now: float) -> Iterator[list[Part]]:
     # Each number becomes an object, and each part a map.
     claim(accumulators.size * 80 + len(accumulators) * 300 + 4 * int(stream_batch.labels.starts[-1]))
     columns: dict[str, list[Any]] = {}
-    if stream_batch.spec.model.labelled:
+    if stream_batch.spec.model.statistic.by_label:
         columns["label"] = stream_batch.labels.take(series).tolist()
     if retention.forgets:
         columns["time"] = accumulators[:, TIME].tolist()
@@ -52,7 +52,7 @@ def parts_of(stream_batch: StreamBatch, now: float) -> Iterator[list[Part]]:
 
 def stream_batch_of(spec: StreamSpec, names: Sequence[str], parts_of_each: Sequence[Sequence[Part]]) -> StreamBatch:
     """Refuses parts that could not have come from observations."""
-    retention, labelled = spec.retention, spec.model.labelled
+    retention, labelled = spec.retention, spec.model.statistic.by_label
     fields = [(field.name, field.shape, field.optional) for field in spec.model.statistic.fields]
     if retention.forgets:
         fields.append(("time", (), False))

@@ -87,7 +87,7 @@ def browse(engine: Engine, request: messages.Browse, now: float) -> Any:
         is_recent = abs(now - listing.time) < streams.count / _STREAMS_PER_SECOND_OF_REUSE
         if is_unchanged or is_recent:
             arms = _arms(engine, page(listing), now)
-            quick = all(stream_batch.spec.model.vectorised for stream_batch, _ in arms.stream_batches)
+            quick = arms.in_few_groups
             return rows(listing, arms) if quick else Later(lambda: rows(listing, arms))
     return _browse_afresh(engine, request, firing, now)
 
