@@ -38,11 +38,20 @@ async def _read_streams(url):
     return streams
 
 
+async def _create(jetstream, config):
+    """Servers that have just started take some seconds to elect a leader and to learn of each other."""
+    for _ in range(60):
+        with contextlib.suppress(nats.errors.Error):
+            return await jetstream.add_stream(api.StreamConfig.from_response(config))
+        await asyncio.sleep(0.5)
+    return await jetstream.add_stream(api.StreamConfig.from_response(config))
+
+
 async def _write_streams(url, streams):
     connection = await nats.connect(url)
     jetstream = connection.jetstream()
     for config, messages in streams:
-        await jetstream.add_stream(api.StreamConfig.from_response(config))
+        await _create(jetstream, config)
         for subject, content in messages:
             await jetstream.publish(subject, content)
     await connection.close()
@@ -55,7 +64,6 @@ def fixture_of(version):
 def put_back(servers, version):
     """Load the fixture of a format version into NATS servers, and return the name of its cluster."""
     name, streams = msgpack.unpackb(gzip.decompress(fixture_of(version).read_bytes()))
-    wait_until(lambda: servers.report(0, "jsz").get("meta_cluster", {}).get("leader"))
     asyncio.run(_write_streams(servers.urls[0], streams))
     return name
 
