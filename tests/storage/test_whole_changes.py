@@ -15,11 +15,14 @@ from pytest import approx
 
 import conjugated
 from conjugated.service import local
+from conjugated.service.engine import OPERATIONS
 from conjugated.storage import state
 from conjugated.streams.packed import pack
 from conjugated.streams.specs import StreamSpec
 from conjugated.streams.summaries import stream_batch_of
 from conjugated_client import ConjugatedError, Refused, UnknownStream
+from conjugated_client.calls import giving
+from conjugated_client.protocol import messages
 from conjugated_client.protocol.messages import Load, Observe, Settings
 from tests.harness import counts, patched, wait_until
 
@@ -151,6 +154,7 @@ class Plain:
 
     def __init__(self, chance):
         self.chance, self.streams, self.now = chance, {}, 1e9
+        self.producers, self.fingerprints, self.files = [], [], set()
 
     def some_value(self, name):
         is_labelled = self.streams.get(name, ({"model": "normal"},))[0]["model"] == "categorical"
@@ -231,7 +235,41 @@ class Plain:
         self.streams = {name: stream for name, stream in self.streams.items() if name not in names}
         client.delete(names)
 
-    def check(self, client):
+    def undo_import(self, client):
+        name = self.some_name()
+        self.streams[name][1].clear()
+        after = client.perform(messages.GetSummary(name), giving(messages.Summary))
+        request = messages.UndoImport(name, after=after, before=messages.Summary(after.settings, []))
+        assert client.perform(request, giving(bool))
+
+    def register(self, client):
+        self.producers.append(client.perform(messages.Register(), giving(str)))
+
+    def unregister(self, client):
+        client.perform(messages.Unregister(self.producers[-1] if self.producers else "nobody"), bytes)
+        del self.producers[-1:]
+
+    def flush(self, client):
+        client.perform(messages.Flush(), bytes)
+
+    def begin_import(self, client):
+        fingerprint = self.new_name()
+        client.perform(messages.BeginImport(fingerprint, again=True), bytes)
+        self.fingerprints.append(fingerprint)
+
+    def stored_files(self, client):
+        return client.perform(messages.FindImports("there"), giving(tuple[str, list[messages.ImportedFile]]))
+
+    def save_imports(self, client):
+        files = [messages.ImportedFile("there", self.new_name(), progress="some") for _ in range(3)]
+        assert client.perform(messages.SaveImports(self.stored_files(client)[0], files), giving(str | None))
+        self.files |= {file.name for file in files}
+
+    def check(self, client, own_ids=1):
+        assert client.status()["producers"] == len(self.producers) + own_ids
+        _, finished = client.perform(messages.ListImports(), giving(tuple[list[str], list[str]]))
+        assert sorted(finished) == sorted(self.fingerprints)
+        assert {file.name for file in self.stored_files(client)[1]} == self.files
         assert client.table("*", [])["stream"] == sorted(self.streams)
         for name, (settings, held) in self.streams.items():
             values = [value for value, at in held if "window" not in settings or at // 10 > self.now // 10 - 60]
@@ -244,7 +282,8 @@ class Plain:
                 assert estimate.mle == approx({label: n / len(values) for label, n in Counter(values).items()})
 
 
-STEPS = ("create", "observe", "retract", "retract_many", "amend", "merge", "load", "configure", "reset", "delete")
+# Each operation that changes anything has the step of its own name.
+STEPS = sorted(shape.__struct_config__.tag for shape in OPERATIONS if issubclass(shape, messages.Change))
 
 
 def run_with_faults(seed, folder, monkeypatch, steps):
@@ -271,7 +310,7 @@ def run_with_faults(seed, folder, monkeypatch, steps):
                 changes.wanted = commits.wanted = 0
                 plain.check(client)
     with conjugated.embedded(folder) as client:
-        plain.check(client)
+        plain.check(client, own_ids=0)
     return changes.hit + commits.hit, refusals
 
 
@@ -282,7 +321,7 @@ def test_faults_at_random_lines_of_every_change_leave_what_was_acknowledged(tmp_
         own, refused = run_with_faults(seed, tmp_path / str(seed), monkeypatch, 200)
         hit, refusals = hit + own, refusals + refused
     print(f"faults: {dict(hit)}; {refusals} changes refused")
-    operations = {step.title().replace("_", "") for step in (*STEPS, "observe_many")}
+    operations = {step.title().replace("_", "") for step in STEPS}
     assert hit.keys() >= {*operations, "float"}  # A commit's argument is the time.
     assert refusals > 20
 
