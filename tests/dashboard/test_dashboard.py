@@ -68,7 +68,7 @@ def test_every_view_of_the_demo_at_desktop_and_phone_width(page):
             page.goto("about:blank")
         finally:
             demo.terminate()
-        assert all(line.startswith("{") and '"info"' in line for line in demo.stderr)
+        assert [line for line in demo.stderr if not (line.startswith("{") and '"info"' in line)] == []
     assert demo.returncode == 0
 
 
